@@ -1,0 +1,65 @@
+"""Writing that leaves either the whole result or nothing, and overwrites only on request."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from anescope.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+
+def require_writable(path: StrPath, *, force: bool) -> Path:
+    """Refuse a destination now, before the work that would fill it."""
+    path = Path(path)
+    if os.path.lexists(path) and not force:
+        raise InputError(f"{path} already exists; pass --force to overwrite it.")
+    if path.is_dir() and Path.cwd().is_relative_to(path.resolve()):
+        raise InputError(f"Cannot replace {path}: it holds the current folder.")
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+    return path
+
+
+@contextmanager
+def creating(path: StrPath, *, force: bool = False) -> Iterator[Path]:
+    """Yield a scratch path for a file or a folder, and move it to `path` once it is complete."""
+    path = require_writable(path, force=force)
+    try:
+        scratch = Path(tempfile.mkdtemp(prefix=".anescope-", dir=path.parent))
+        try:
+            draft = scratch / path.name
+            yield draft
+            _replace(draft, path)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def write_text(path: StrPath, text: str, *, force: bool = False) -> None:
+    with creating(path, force=force) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def _replace(draft: Path, path: Path) -> None:
+    if not path.is_dir():
+        if draft.is_dir() and os.path.lexists(path):
+            raise InputError(f"Cannot replace the file {path} with a folder.")
+        draft.replace(path)
+        return
+    if not draft.is_dir():
+        raise InputError(f"Cannot replace the folder {path} with a file.")
+    # A folder cannot be renamed over another, so the old one steps aside and can step back.
+    previous = draft.with_name(f"{draft.name}.previous")
+    try:
+        path.rename(previous)
+        draft.rename(path)
+    finally:
+        if not os.path.lexists(path):
+            previous.rename(path)
