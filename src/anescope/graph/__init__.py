@@ -1,0 +1,37 @@
+"""An immutable Model > Function > Block > Op, with lazily read weights. Knows no file format."""
+
+from anescope.graph.constants import Constant, Inline, Source
+from anescope.graph.model import Argument, Block, Function, Model, Op, Var
+from anescope.graph.signature import Feature, Signature
+from anescope.graph.types import (
+    DictType,
+    DType,
+    ListType,
+    Shape,
+    StateType,
+    TensorType,
+    TupleType,
+    Type,
+)
+
+__all__ = [
+    "Argument",
+    "Block",
+    "Constant",
+    "DType",
+    "DictType",
+    "Feature",
+    "Function",
+    "Inline",
+    "ListType",
+    "Model",
+    "Op",
+    "Shape",
+    "Signature",
+    "Source",
+    "StateType",
+    "TensorType",
+    "TupleType",
+    "Type",
+    "Var",
+]
