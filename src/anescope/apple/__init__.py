@@ -1,0 +1,1 @@
+"""Everything that needs Apple hardware: thin capture steps, and pure parsers for their output."""

@@ -1,0 +1,94 @@
+"""The `anescope` command: one thin module for each verb, and one error boundary."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from anescope.errors import AnescopeError
+from anescope.version import __version__
+
+VERBS = (
+    "check",
+    "fix",
+    "profile",
+    "inspect",
+    "run",
+    "expose",
+    "extract",
+    "explain",
+    "trace",
+    "probe",
+    "device",
+    "doctor",
+)
+INTERRUPTED = 130
+
+
+class _Verbs(click.Group):
+    """Imports a verb's module only when it is used, which keeps start-up short."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(VERBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in VERBS:
+            return None
+        return getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
+
+
+@click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, "-v", "--version", message="%(prog)s %(version)s")
+def anescope() -> None:
+    """Find out why a Core ML model is wrong, or slow, on Apple's Neural Engine.
+
+    \b
+    Examples:
+      anescope check Model.mlpackage -i inputs.npz
+      anescope profile Model.mlpackage --chip a18
+    """
+
+
+def main() -> NoReturn:
+    sys.exit(invoke(sys.argv[1:]))
+
+
+def invoke(arguments: Sequence[str]) -> int:
+    """Run a command line and return its exit status. No exception gets past this."""
+    try:
+        return anescope.main(list(arguments), prog_name="anescope", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.ClickException as error:
+        return _fail(arguments, error.format_message(), 2)
+    except AnescopeError as error:
+        return _fail(arguments, str(error), error.exit_status)
+    except (click.Abort, KeyboardInterrupt):
+        return _fail(arguments, "Interrupted.", INTERRUPTED)
+    except MemoryError:
+        return _fail(arguments, "This machine ran out of memory.", 2)
+    except OSError as error:
+        subject = f"{error.filename}: " if error.filename else ""
+        return _fail(arguments, f"{subject}{error.strerror or error}.", 2)
+    except Exception as error:
+        if os.environ.get("ANESCOPE_DEBUG"):
+            raise
+        return _fail(
+            arguments,
+            f"anescope hit a bug of its own ({type(error).__name__}: {error}); "
+            "set ANESCOPE_DEBUG=1 for the traceback, and please report it.",
+            2,
+        )
+
+
+def _fail(arguments: Sequence[str], message: str, status: int) -> int:
+    from anescope.cli.output import report_failure
+
+    report_failure(arguments, message, status)
+    return status

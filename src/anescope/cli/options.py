@@ -1,0 +1,29 @@
+"""Arguments and options that several verbs share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+PATH = click.Path(path_type=Path)
+
+model = click.argument("model", type=PATH)
+function = click.option(
+    "-f", "--function", metavar="NAME", help="The function, in a model that has several."
+)
+inputs = click.option(
+    "-i",
+    "--inputs",
+    multiple=True,
+    metavar="FILE",
+    type=click.Path(),
+    help="An .npz, an image, NAME=FILE or a folder; repeatable. Default: generated inputs.",
+)
+state = click.option(
+    "--state", type=PATH, metavar="FILE.npz", help="The state to start from. Default: zeros."
+)
+chip = click.option("--chip", default="m4", show_default=True, help="Such as m1, m5-pro or a18.")
+os = click.option(
+    "--os", "os", default="macos27", show_default=True, help="Such as macos15 or ios18."
+)

@@ -1,0 +1,1 @@
+"""Why a model is wrong: check, blame, compare and fix."""

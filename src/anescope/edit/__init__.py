@@ -1,0 +1,1 @@
+"""Graph to graph: expose, extract, promote and rewrite."""

@@ -1,0 +1,1 @@
+"""Runs a graph with NumPy. Kernels calculate; a numerics policy rounds and accumulates."""

@@ -1,0 +1,45 @@
+"""A finding in the terminal: what is wrong, the proof, and the remedy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from rich.padding import Padding
+from rich.text import Text
+
+from anescope.findings import Finding, Proof
+from anescope.phrases import count, percent
+from anescope.report.terminal import View, fields, text
+
+STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
+
+
+def show(findings: Iterable[Finding]) -> View:
+    for finding in findings:
+        title = Text.assemble("\n", (finding.severity, STYLES[finding.severity]))
+        title.append(f"[{finding.rule.id}]", "dim")
+        if finding.op:
+            title.append(text(f" {finding.op.name}", "bold")).append(text(f" ({finding.op.type})"))
+        if finding.repeats:
+            title.append(f" and {len(finding.repeats)} more like it")
+        yield title
+        yield Padding(text(finding.message), (0, 0, 0, 2), expand=False)
+        yield fields(_details(finding), indent=2)
+
+
+def proof_sentence(proof: Proof) -> str:
+    kept = proof.kept_wide
+    names = ", ".join(op.name for op in kept[:3]) + (", ..." if len(kept) > 3 else "")
+    return (
+        f"With {count(len(kept), 'op')} left unrounded ({names}), the output error goes from "
+        f"{percent(proof.error_before)} to {percent(proof.error_after)}."
+    )
+
+
+def _details(finding: Finding) -> Iterator[tuple[str, str]]:
+    if finding.proof:
+        yield "proof", proof_sentence(finding.proof)
+    if finding.severity != "note" or finding.advice:
+        yield "remedy", finding.remedy
+    if finding.fidelity:
+        yield "basis", f"{finding.basis}; the emulation of this op is {finding.fidelity}"

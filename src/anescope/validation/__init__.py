@@ -1,0 +1,1 @@
+"""Holds anescope's answers against real hardware."""

@@ -1,0 +1,57 @@
+import json
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from anescope.cli import invoke
+
+CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """Third-party models and recordings, which are not part of the project."""
+    if not CORPUS.is_dir():
+        pytest.skip("the corpus at ../shared/corpus is absent")
+    return CORPUS
+
+
+@pytest.fixture(scope="session")
+def unpacked(corpus, tmp_path_factory):
+    """`unpacked("ops")` is the folder of cases in the corpus's ops.tar.xz."""
+    folders = {}
+
+    def unpack(name):
+        if name not in folders:
+            folders[name] = tmp_path_factory.mktemp(name)
+            with tarfile.open(corpus / f"{name}.tar.xz") as archive:
+                archive.extractall(folders[name], filter="data")
+        return folders[name]
+
+    return unpack
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Run the command in this process: `cli("check", path, "--json", "-").json`."""
+    monkeypatch.setenv("ANESCOPE_DEBUG", "1")
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = invoke([str(argument) for argument in arguments])
+        return Finished(status, *capsys.readouterr())
+
+    return run
