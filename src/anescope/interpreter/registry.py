@@ -22,11 +22,13 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from anescope.graph import Op
+from anescope.interpreter.contraction import Contraction as Contraction
+from anescope.interpreter.contraction import blas as blas
 from anescope.interpreter.values import Array, Value
 
 Ints = tuple[int, ...]
@@ -35,23 +37,6 @@ Bools = tuple[bool, ...]
 Strings = tuple[str, ...]
 Arrays = tuple[Array, ...]
 Stored = Array
-
-
-class Contraction(Protocol):
-    """`initial + a @ b` with matmul's broadcasting, summed in the order of the inner axis.
-
-    `a` and `b` have at least two axes and may be strided views. `initial` broadcasts to the result.
-    """
-
-    def __call__(self, a: Array, b: Array, initial: Array | None = None) -> Array: ...
-
-
-def blas(a: Array, b: Array, initial: Array | None = None) -> Array:
-    """The default contraction: IEEE single precision."""
-    product = np.matmul(a, b)
-    if initial is not None:
-        product += initial
-    return product
 
 
 @dataclass(frozen=True)
@@ -89,6 +74,15 @@ class Kernel:
     def annotations(self) -> Mapping[str, str]:
         parameters = inspect.signature(self.calculate).parameters.values()
         return {p.name: str(p.annotation).removesuffix(" | None") for p in parameters}
+
+    @cached_property
+    def contraction_parameter(self) -> str | None:
+        """Set for the kernels that multiply and accumulate."""
+        return next((p for p, kind in self.annotations.items() if kind == "Contraction"), None)
+
+    @cached_property
+    def context_parameter(self) -> str | None:
+        return next((p for p, kind in self.annotations.items() if kind == "Context"), None)
 
 
 _KERNELS: dict[str, list[Kernel]] = {}

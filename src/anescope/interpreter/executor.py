@@ -1,0 +1,186 @@
+"""Runs a function one op at a time, letting the caller watch, pause and branch the run."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import zlib
+from collections import Counter
+from collections.abc import Collection, Generator, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from anescope.errors import InputError
+from anescope.findings import Basis
+from anescope.graph import Argument, Function, Op, StateType
+from anescope.interpreter.call import Call, OpFailure
+from anescope.interpreter.numerics import FP32, Numerics
+from anescope.interpreter.registry import Context
+from anescope.interpreter.schedule import INPUT, Routine, Step, schedule
+from anescope.interpreter.values import Array, State, Value, held
+from anescope.limits import LOOP_ITERATIONS
+from anescope.progress import announce
+
+_KERNEL_ERRORS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """An op has run. Those in a block come before the op that owns the block."""
+
+    op: Op
+    call: Call | None
+    """None for control flow."""
+    outputs: tuple[Value, ...]
+    nested: bool
+
+
+class Execution:
+    """One call of a function. It holds only the tensors that are still needed."""
+
+    def __init__(
+        self,
+        function: Function,
+        numerics: Numerics,
+        inputs: Mapping[str, Array],
+        state: Mapping[str, Array] | None = None,
+    ) -> None:
+        self.function, self.numerics = function, numerics
+        self.steps = schedule(function).steps
+        self.position = 0
+        """How many of the outermost steps have run."""
+        self._values = dict(_arguments(function, inputs, state or {}))
+        self._states: dict[str, State] = {}
+        self._visits: Counter[Op] = Counter()
+
+    def events(self, until: int | None = None) -> Iterator[Event]:
+        """Run on to the end, or to just before the outermost step at index `until`."""
+        for step in self.steps[self.position : until]:
+            yield from self._perform(step, nested=False)
+            self.position += 1
+
+    def advance(self, until: int | None = None, activity: str = "Running") -> Execution:
+        for _ in self.events(until):
+            announce(activity, self.position / len(self.steps))
+        return self
+
+    def fork(self, numerics: Numerics) -> Execution:
+        """An independent run that goes on from here. Tensors are shared, as nothing changes them."""
+        twin = copy.copy(self)
+        twin.numerics, twin._visits = numerics, self._visits.copy()
+        twin._states = {name: State(state.tensor) for name, state in self._states.items()}
+        twin._values = {name: twin._states.get(name, v) for name, v in self._values.items()}
+        return twin
+
+    @property
+    def outputs(self) -> dict[str, Value]:
+        return {name: held(self._fetch(name)) for name in self.function.body.outputs}
+
+    @property
+    def state(self) -> dict[str, Array]:
+        return {name: state.tensor for name, state in self._states.items()}
+
+    def _fetch(self, argument: Argument) -> Value:
+        if isinstance(argument, str) and argument in self._values:
+            return self._values[argument]
+        constant = self.function.constant(argument)
+        assert constant is not None, "the readers check that every variable is defined"
+        return constant.read()
+
+    def _perform(self, step: Step, *, nested: bool) -> Iterator[Event]:
+        op, call = step.op, None
+        try:
+            if step.kernel is None:
+                outputs = yield from (self._cond if op.type == "cond" else self._loop)(step)
+            else:
+                call = Call(op, step.kernel, self._bind(step))
+                with np.errstate(all="ignore"):
+                    outputs = self.numerics.compute(call)
+            self._values.update(zip((var.name for var in op.outputs), outputs, strict=True))
+        except _KERNEL_ERRORS as error:
+            raise OpFailure(op, str(error)) from error
+        if op.type == INPUT and isinstance(self.function.types[op.name], StateType):
+            self._values[op.name] = self._states[op.name] = State(outputs[0])
+        for name in step.frees:
+            del self._values[name]
+        yield Event(op, call, outputs, nested)
+
+    def _bind(self, step: Step) -> dict[str, Value]:
+        arguments = dict(step.fixed)
+        for binding in step.bindings:
+            arguments[binding.parameter] = binding.convert([*map(self._fetch, binding.arguments)])
+        if step.kernel and (parameter := step.kernel.context_parameter):
+            self._visits[step.op] += 1
+            seed = zlib.crc32(ascii((step.op.name, self._visits[step.op])).encode())
+            arguments[parameter] = Context(step.op, self.function.opset, seed)
+        return arguments
+
+    def _enter(
+        self, routine: Routine, arguments: Sequence[Value] = ()
+    ) -> Generator[Event, None, tuple[Value, ...]]:
+        self._values.update(zip((v.name for v in routine.block.inputs), arguments, strict=True))
+        for step in routine.steps:
+            yield from self._perform(step, nested=True)
+        return tuple(held(self._fetch(name)) for name in routine.block.outputs)
+
+    def _cond(self, step: Step) -> Generator[Event, None, tuple[Value, ...]]:
+        taken = self._fetch(step.op.inputs["pred"][0])
+        return (yield from self._enter(step.routines[0 if taken else 1]))
+
+    def _loop(self, step: Step) -> Generator[Event, None, tuple[Value, ...]]:
+        condition, body = step.routines
+        carried = tuple(held(self._fetch(argument)) for argument in step.op.inputs["loop_vars"])
+        for iteration in itertools.count(1):
+            if not (yield from self._enter(condition, carried))[0]:
+                break
+            LOOP_ITERATIONS.check(iteration, f"The number of iterations of {step.op.name!r}")
+            carried = yield from self._enter(body, carried)
+        return carried
+
+
+def _arguments(
+    function: Function, inputs: Mapping[str, Array], state: Mapping[str, Array]
+) -> Iterator[tuple[str, Value]]:
+    for var in function.body.inputs:
+        if not isinstance(var.type, StateType):
+            if var.name not in inputs:
+                raise InputError(f"The input {var.name!r} ({var.type}) is missing.")
+            yield var.name, inputs[var.name]
+        elif var.name in state:
+            yield var.name, state[var.name]
+        elif var.type.wrapped.size is None:
+            raise InputError(f"The state {var.name!r} has no fixed shape, so it must be given.")
+        else:
+            yield var.name, np.zeros([n or 0 for n in var.type.wrapped.shape or ()], np.float32)
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    """The runner that needs no Apple hardware."""
+
+    function: Function
+    numerics: Numerics = FP32
+
+    @property
+    def basis(self) -> Basis:
+        return "emulated"
+
+    def run(
+        self,
+        inputs: Mapping[str, Array],
+        taps: Collection[str] = (),
+        state: MutableMapping[str, Array] | None = None,
+    ) -> dict[str, Value]:
+        """A tap in a loop gives its last value, and one in a branch not taken gives none."""
+        execution = Execution(self.function, self.numerics, inputs, state)
+        wanted = set(taps)
+        tapped = {name: held(c.read()) for name in taps if (c := self.function.constant(name))}
+        for event in execution.events():
+            announce("Running", execution.position / len(execution.steps))
+            for var, value in zip(event.op.outputs, event.outputs, strict=True):
+                if var.name in wanted:
+                    tapped[var.name] = value
+        if state is not None:
+            state.update(execution.state)
+        return {**execution.outputs, **tapped}
