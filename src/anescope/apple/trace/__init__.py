@@ -1,0 +1,1 @@
+"""Instruments: record a trace on a Mac, and summarise its export anywhere."""
