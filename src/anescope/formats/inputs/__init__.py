@@ -1,0 +1,20 @@
+"""Between what a user has (arrays, images, files) and the tensors that a graph takes and gives."""
+
+from anescope.formats.inputs.arrays import read_arrays, write_arrays
+from anescope.formats.inputs.binding import Sample, bind_inputs, bind_state
+from anescope.formats.inputs.generation import generate_inputs
+from anescope.formats.inputs.presentation import present_inputs, present_outputs
+from anescope.formats.inputs.sources import Inputs, read_samples
+
+__all__ = [
+    "Inputs",
+    "Sample",
+    "bind_inputs",
+    "bind_state",
+    "generate_inputs",
+    "present_inputs",
+    "present_outputs",
+    "read_arrays",
+    "read_samples",
+    "write_arrays",
+]
