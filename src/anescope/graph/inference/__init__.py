@@ -1,0 +1,7 @@
+"""Type and shape inference for MIL: a rule for each op, in one module for each family."""
+
+from anescope.graph.inference import elementwise, indexing, layers, layout, storage
+from anescope.graph.inference.reshaping import with_shapes
+from anescope.graph.inference.scope import Scope
+
+__all__ = ["Scope", "elementwise", "indexing", "layers", "layout", "storage", "with_shapes"]
