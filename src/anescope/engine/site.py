@@ -1,0 +1,101 @@
+"""An op as the compiler sees it: types, shapes and settings, but never weight data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from anescope.graph.model import Argument, Function, Op
+from anescope.graph.types import DType, Shape, TensorType
+
+
+class Site:
+    """One op in its function."""
+
+    __slots__ = ("function", "op", "operands", "results")
+
+    def __init__(self, function: Function, op: Op) -> None:
+        self.function = function
+        self.op = op
+        self.operands: list[tuple[str, TensorType]] = [
+            (parameter, type)
+            for parameter, arguments in op.inputs.items()
+            for argument in arguments
+            if not self.is_fixed(argument) and (type := function.tensor_type(argument))
+        ]
+        """The tensors that arrive at run time, by parameter."""
+        self.results = [var.type for var in op.outputs if isinstance(var.type, TensorType)]
+
+    def tensors(self) -> list[TensorType]:
+        return [type for _, type in self.operands] + self.results
+
+    def is_fixed(self, argument: Argument) -> bool:
+        """Whether it is a constant, compressed or not."""
+        if not isinstance(argument, str):
+            return True
+        producer = self.function.producers.get(argument)
+        return producer is not None and producer.is_constant
+
+    def is_computed(self, parameter: str) -> bool:
+        return any(name == parameter for name, _ in self.operands)
+
+    def type(self, parameter: str) -> TensorType | None:
+        if given := self.op.inputs.get(parameter):
+            return self.function.tensor_type(given[0])
+        attribute = self.op.attributes.get(parameter)
+        return attribute.type if attribute and isinstance(attribute.type, TensorType) else None
+
+    def dtype(self, parameter: str) -> DType | None:
+        return type.dtype if (type := self.type(parameter)) else None
+
+    def shape(self, parameter: str) -> Shape:
+        """Empty for a scalar, an absent parameter or an unknown rank."""
+        return (type.shape or ()) if (type := self.type(parameter)) else ()
+
+    def setting(self, parameter: str, default: Any = None) -> Any:
+        """A small constant as Python values; `default` if absent, computed or in a weight file."""
+        given = self.op.inputs.get(parameter)
+        constant = self.function.constant(given[0]) if given else self.op.attributes.get(parameter)
+        if constant is None or constant.source.external:
+            return default
+        return self.function.parameter(self.op, parameter, default)
+
+    def source(self, parameter: str) -> Op | None:
+        """The op that produces a parameter's first argument."""
+        given = self.op.inputs.get(parameter)
+        named = given[0] if given else None
+        return self.function.producers.get(named) if isinstance(named, str) else None
+
+    def decompressors(self, parameter: str) -> Iterator[Site]:
+        """The `constexpr_*` ops that a parameter passes through, nearest first."""
+        producer = self.source(parameter)
+        if producer and producer.type.startswith("constexpr_"):
+            yield (site := Site(self.function, producer))
+            for inner in producer.inputs:
+                yield from site.decompressors(inner)
+
+    @property
+    def is_untyped(self) -> bool:
+        """Whether it is a layer of a legacy network, whose precision Core ML is free to choose."""
+        return self.function.opset < 15
+
+    @property
+    def weight_parameter(self) -> str:
+        """The parameter of a convolution or a product that holds its weights, if it has any."""
+        if self.op.type != "matmul":
+            return "weight"
+        return "x" if self.is_computed("y") and not self.is_computed("x") else "y"
+
+    @property
+    def kernel(self) -> tuple[int, int]:
+        """A convolution's kernel height and width. A 1D kernel lies along the width."""
+        *_, height, width = 1, 1, *self.shape("weight")[2:]
+        return height or 1, width or 1
+
+    @property
+    def inner_dimension(self) -> int | None:
+        """How many products a matmul, linear or einsum sums into each result."""
+        shape = self.shape("values" if self.op.type == "einsum" else "x")
+        if len(shape) > 1 and self.setting("transpose_x"):
+            return shape[-2]
+        return shape[-1] if shape else None

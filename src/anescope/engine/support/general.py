@@ -1,0 +1,133 @@
+"""The checks that every op must pass: its type, its data types and its shapes."""
+
+from __future__ import annotations
+
+from anescope.engine import families
+from anescope.engine.chips import Target
+from anescope.engine.site import Site
+from anescope.engine.support import rules
+from anescope.engine.support.rules import Refusal
+from anescope.graph.types import DType, Shape, TensorType
+
+MAX_RANK = 5
+AXES = "NDCHW"
+INT32 = "Unsupported tensor data type: int32"
+
+_FIRST_FAMILY = {"sin": 15, "cos": 15, "topk": 14, "affine": 14, "resample": 14, "crop_resize": 14}
+_FIRST_RELEASE = {"logical_and": (27, 0)}
+_FP32_CASTS_FROM = (27, 0)
+_WIDE_INTEGERS = (DType.INT32, DType.UINT32, DType.INT64, DType.UINT64)
+_WIDE_FLOATS = (DType.FP32, DType.FP64, DType.BF16)
+
+_REWRITES = {
+    "cumsum": "Multiply by a triangular matrix of ones.",
+    "band_part": "Multiply by a constant mask.",
+    "logical_and": "Multiply fp16 masks.",
+    "logical_or": "Take the maximum of fp16 masks.",
+    "logical_xor": "Compare fp16 masks with not_equal.",
+    "mod": "Compute x - floor_div(x, y) * y.",
+    "one_hot": "Compare fp16 indices with a constant range.",
+    "tan": "Divide sin by cos.",
+    "sinh": "Compute (exp(x) - exp(-x)) / 2.",
+    "cosh": "Compute (exp(x) + exp(-x)) / 2.",
+    "sin": "Pass a precomputed table as a constant or an input.",
+    "cos": "Pass a precomputed table as a constant or an input.",
+    "shape": "Convert with fixed input shapes, so that sizes become constants.",
+    "range_1d": "Convert with fixed input shapes, so that the range becomes a constant.",
+    "cond": "Compute both branches, and choose with select.",
+    "while_loop": "Unroll the loop, or run it in the app.",
+    "classify": "Nothing: picking the label is the last step, and cheap.",
+    **dict.fromkeys(families.RECURRENT, "Unroll it into linear ops and activations."),
+    **dict.fromkeys(families.SCATTERS, "Blend the update in with a mask and select."),
+}
+
+
+def lowering(site: Site, target: Target) -> Refusal | None:
+    type = site.op.type
+    reason, advice = f'Unsupported MIL operation "{type}".', _REWRITES.get(type)
+    if type in families.LOWERED:
+        old_chip = target.chip.family < _FIRST_FAMILY.get(type, 0)
+        old_system = target.os.release < _FIRST_RELEASE.get(type, (0, 0))
+        return Refusal(rules.TOO_OLD, reason, advice) if old_chip or old_system else None
+    if type == "argsort":
+        return Refusal(rules.INTEGERS, INT32, "Use topk with uint16 indices.")
+    if type == "scatter":
+        reason = "scatter MIL op is currently only supported on uANE targets (u1-u4)"
+    if type in families.NOT_LOWERED:
+        return Refusal(rules.NO_LOWERING, reason, advice)
+    return Refusal(rules.UNKNOWN_OP, f"No rule covers {type}, so it is assumed unsupported.")
+
+
+def integers(site: Site, target: Target) -> Refusal | None:
+    type = site.op.type
+    # A state is written at a run-time position, and topk hands int32 indices to the CPU itself.
+    operands = [] if type == "slice_update" else site.operands
+    results = site.results[:1] if type == "topk" else site.results
+    if any(tensor.dtype in _WIDE_INTEGERS for _, tensor in operands):
+        if type in families.COMPARISONS and not site.is_computed("y"):
+            return Refusal(
+                rules.INTEGERS, 'Unable to resolve operation input "y".', "Compare in fp16."
+            )
+        if type in families.SLICES and site.dtype("x") not in _WIDE_INTEGERS:
+            return Refusal(rules.INTEGERS, INT32, "Slice at constant offsets, or use a mask.")
+        return Refusal(rules.INTEGERS, INT32)
+    if not any(tensor.dtype in _WIDE_INTEGERS for tensor in results):
+        return None
+    if type in families.ARG_REDUCTIONS:
+        advice = "Make it the model's last op, or leave it to the app."
+        return Refusal(rules.INTEGERS, "Output type int32 is not supported.", advice)
+    return Refusal(rules.INTEGERS, INT32)
+
+
+def floats(site: Site, target: Target) -> Refusal | None:
+    if site.is_untyped or (site.op.type == "cast" and target.os.release >= _FP32_CASTS_FROM):
+        return None
+    sides = ("output", site.results), ("input", [tensor for _, tensor in site.operands])
+    for side, tensors in sides:
+        for tensor in tensors:
+            if tensor.dtype in _WIDE_FLOATS:
+                return Refusal(rules.FP32, f"Invalid {side} tensor format: {tensor.dtype}")
+    return None
+
+
+def shapes(site: Site, target: Target) -> Refusal | None:
+    for tensor in site.tensors():
+        shape = tensor.shape or ()
+        if len(shape) > MAX_RANK:
+            reason = f"Tensor rank {len(shape)} is above {MAX_RANK}."
+            return Refusal(rules.DIMENSIONS, reason, "Merge neighbouring axes with reshape.")
+        if 0 in shape:
+            return Refusal(
+                rules.DIMENSIONS, "Dimensions must be positive.", "Drop the empty tensor."
+            )
+        if None in shape and not site.is_untyped and _has_static_inputs(site):
+            reason = (
+                f"Impossible to retrieve non-constant tensor shape at index #{shape.index(None)}"
+            )
+            return Refusal(rules.DYNAMIC_SHAPE, reason)
+        # A view moves no data, and passes at any length (WhisperKit's MelSpectrogram plan).
+        if site.op.type not in families.VIEWS and (found := _too_long(shape, target)):
+            return found
+    return None
+
+
+def _has_static_inputs(site: Site) -> bool:
+    """If so, an unknown size comes from values, not from a flexible input."""
+    types = (var.type for var in site.function.body.inputs)
+    return all(type.size is not None for type in types if isinstance(type, TensorType))
+
+
+def _too_long(shape: Shape, target: Target) -> Refusal | None:
+    spatial = 65536 if target.chip.family >= 16 else 16384
+    if all((size or 0) <= spatial for size in shape):
+        return None
+    limits = {axis: 65536 if axis in "NC" else spatial for axis in AXES}
+    named = AXES if len(shape) == MAX_RANK else "NCHW"[4 - len(shape) :]
+    sizes = dict.fromkeys(AXES, 1) | {a: size or 1 for a, size in zip(named, shape, strict=True)}
+    if all(sizes[axis] <= limits[axis] for axis in AXES):
+        return None
+    have = "".join(f"{axis}{sizes[axis]}" for axis in AXES)
+    allowed = "".join(f"{axis}[1-{limits[axis]}]" for axis in AXES)
+    return Refusal(
+        rules.DIMENSIONS, f"Tensor dimensions {have} are not within supported range, {allowed}."
+    )
