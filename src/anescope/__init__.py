@@ -1,5 +1,54 @@
-"""Find out why a Core ML model is wrong or slow on Apple's Neural Engine."""
+"""Find out why a Core ML model is wrong, or slow, on Apple's Neural Engine.
 
+There is one function for each verb of the command. Each is imported when it is first used, so that
+`import anescope` costs almost nothing.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from anescope.errors import AnescopeError, InputError, ModelError, UnavailableError
 from anescope.version import __version__
 
-__all__ = ["__version__"]
+if TYPE_CHECKING:
+    from anescope.diagnosis.check import check
+    from anescope.diagnosis.run import run
+    from anescope.edit.expose import expose
+    from anescope.formats import load
+    from anescope.limits import override_limits
+    from anescope.profiling.profile import profile
+
+_HOMES = {
+    "check": "diagnosis.check",
+    "expose": "edit.expose",
+    "load": "formats",
+    "override_limits": "limits",
+    "profile": "profiling.profile",
+    "run": "diagnosis.run",
+}
+
+__all__ = [
+    "AnescopeError",
+    "InputError",
+    "ModelError",
+    "UnavailableError",
+    "__version__",
+    "check",
+    "expose",
+    "load",
+    "override_limits",
+    "profile",
+    "run",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

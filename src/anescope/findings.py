@@ -47,11 +47,13 @@ class OpRef:
 
 @dataclass(frozen=True)
 class Proof:
-    """The experiment behind a diagnosis: the output's error with and without some ops unrounded."""
+    """The experiment behind a diagnosis: the output's error before and after treating some ops."""
 
     error_before: float
     error_after: float
-    kept_wide: tuple[OpRef, ...]
+    ops: tuple[OpRef, ...]
+    treatment: str = "kept wide"
+    """What was done to them, to follow "With these ops": `computed in IEEE fp16`."""
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ class Execution:
         return self
 
     def fork(self, numerics: Numerics) -> Execution:
-        """An independent run that goes on from here. Tensors are shared, as nothing changes them."""
+        """An independent run that goes on from here. Tensors never change, so they are shared."""
         twin = copy.copy(self)
         twin.numerics, twin._visits = numerics, self._visits.copy()
         twin._states = {name: State(state.tensor) for name, state in self._states.items()}

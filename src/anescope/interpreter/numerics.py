@@ -61,7 +61,7 @@ FP16: Numerics = _Fp16()
 
 @dataclass(frozen=True)
 class Mixed:
-    """One policy for the chosen ops and another for the rest: the instrument of every experiment."""
+    """One policy for the chosen ops and another for the rest: how experiments are made."""
 
     chosen: Container[Op]
     inside: Numerics

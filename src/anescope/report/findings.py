@@ -28,10 +28,10 @@ def show(findings: Iterable[Finding]) -> View:
 
 
 def proof_sentence(proof: Proof) -> str:
-    kept = proof.kept_wide
+    kept = proof.ops
     names = ", ".join(op.name for op in kept[:3]) + (", ..." if len(kept) > 3 else "")
     return (
-        f"With {count(len(kept), 'op')} left unrounded ({names}), the output error goes from "
+        f"With {count(len(kept), 'op')} {proof.treatment} ({names}), the output error goes from "
         f"{percent(proof.error_before)} to {percent(proof.error_after)}."
     )
 

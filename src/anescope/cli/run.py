@@ -1,0 +1,58 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from anescope.cli import options
+from anescope.cli.output import Output, reporting
+
+
+@click.command()
+@options.model
+@options.inputs
+@click.option("-o", "--output", "destination", type=options.PATH, help="Write an .npz.")
+@click.option(
+    "--tap",
+    "taps",
+    multiple=True,
+    metavar="NAME",
+    help="Also give these tensors: a name, a glob or an op type; repeatable.",
+)
+@click.option(
+    "--stats", is_flag=True, help="Range, non-finite count and fp16 error of each tensor."
+)
+@click.option(
+    "--numerics", type=click.Choice(["fp32", "fp16", "ane"]), default="fp32", show_default=True
+)
+@options.function
+@options.state
+@click.option("--save-state", type=options.PATH, metavar="FILE.npz", help="Write the final state.")
+@options.chip
+@options.os
+@reporting
+def run(output: Output, destination: Path | None, save_state: Path | None, **given: Any) -> None:
+    """Run a model and look at any tensor in it.
+
+    Several inputs are consecutive steps for a model with a state.
+
+    \b
+    Examples:
+      anescope run Model.mlpackage -i inputs.npz -o outputs.npz
+      anescope run Model.mlpackage -i image=cat.jpg --numerics ane
+      anescope run Model.mlpackage --tap softmax --tap 'hidden_*' --stats
+    """
+    from anescope.diagnosis.run import predict
+    from anescope.files import require_writable
+    from anescope.formats.inputs import write_arrays
+    from anescope.report import run as report
+
+    for path in filter(None, (destination, save_state)):
+        require_writable(path, force=output.force)
+    ran = predict(**given)
+    if destination:
+        write_arrays(destination, ran.arrays, force=output.force)
+    if save_state:
+        write_arrays(save_state, ran.state, force=output.force)
+    output.emit(report.show(ran, destination), report.to_json(ran, destination))

@@ -1,0 +1,139 @@
+"""Runs a trial in fp32 and in narrower numerics side by side, keeping statistics, not tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from anescope.diagnosis.comparison import Comparison, compare, numeric
+from anescope.diagnosis.trial import Outputs, Run, Trial
+from anescope.graph import Op
+from anescope.interpreter.call import OpFailure
+from anescope.interpreter.executor import Event
+from anescope.interpreter.numerics import FP32, Numerics
+from anescope.interpreter.values import Array
+from anescope.progress import announce
+
+_SAMPLE_SIZE = 512
+
+
+@dataclass(frozen=True)
+class TensorStats:
+    """One tensor, over every time that it was computed. Each mapping is keyed by numerics."""
+
+    name: str
+    op: str
+    op_type: str
+    shape: tuple[int, ...]
+    min: float | None
+    max: float | None
+    """The range of its finite values in fp32; None if it has none."""
+    nonfinite: Mapping[str, int]
+    error: Mapping[str, float]
+    """Relative L2 error against fp32. Infinite where finite values were lost."""
+    sample: Array = field(repr=False, compare=False)
+    """Some of its fp32 values, evenly spaced, for a histogram."""
+
+    @property
+    def peak(self) -> float:
+        return max(-(self.min or 0.0), self.max or 0.0)
+
+
+@dataclass(frozen=True)
+class Survey:
+    tensors: Mapping[str, TensorStats]
+    """In the order of computation."""
+    outputs: Mapping[str, list[Outputs] | OpFailure]
+    """By numerics, fp32 included: each call's outputs, or what stopped the run."""
+    elements: int
+    """How many values one run computes: a measure of what an experiment costs."""
+
+
+@dataclass
+class _Tally:
+    op: Op
+    shape: tuple[int, ...]
+    sample: Array
+    comparisons: dict[str, Comparison] = field(default_factory=dict)
+
+    def add(self, numerics: str, comparison: Comparison) -> None:
+        earlier = self.comparisons.get(numerics)
+        self.comparisons[numerics] = earlier + comparison if earlier else comparison
+
+    def stats(self, name: str) -> TensorStats:
+        first = next(iter(self.comparisons.values()))
+        low, high = (first.low, first.high) if first.low <= first.high else (None, None)
+        narrow = {numerics: c for numerics, c in self.comparisons.items() if numerics != "fp32"}
+        nonfinite = {"fp32": first.reference_nonfinite} | {
+            n: c.nonfinite for n, c in narrow.items()
+        }
+        error = {numerics: comparison.error for numerics, comparison in narrow.items()}
+        op = self.op
+        return TensorStats(
+            name, op.name, op.type, self.shape, low, high, nonfinite, error, self.sample
+        )
+
+
+class _Follower:
+    """A narrow run that keeps pace with the wide one, as far as their control flow agrees."""
+
+    def __init__(self, trial: Trial, numerics: Numerics) -> None:
+        self._run = Run(trial, numerics)
+        self._events = self._until_failure()
+        self._ahead: Event | None = None
+        self._failure: OpFailure | None = None
+        self._astray = False
+
+    def _until_failure(self) -> Iterator[Event]:
+        try:
+            yield from self._run.events()
+        except OpFailure as failure:
+            self._failure = failure
+
+    def counterpart(self, wide: Event) -> Event | None:
+        """The same event in this run. After another branch or loop count, they meet outside it."""
+        if self._astray and wide.nested:
+            return None
+        event, self._ahead = self._ahead or next(self._events, None), None
+        while event and event.nested and not wide.nested:
+            event = next(self._events, None)
+        self._astray = event is not None and event.op is not wide.op
+        if self._astray:
+            self._ahead = event
+        return None if self._astray else event
+
+    def finish(self) -> list[Outputs] | OpFailure:
+        for _ in self._events:
+            pass
+        return self._failure or self._run.outputs
+
+
+def survey(trial: Trial, policies: Mapping[str, Numerics]) -> Survey:
+    wide = Run(trial, FP32)
+    followers = {name: _Follower(trial, numerics) for name, numerics in policies.items()}
+    tallies: dict[str, _Tally] = {}
+    elements = 0
+    for event in wide.events():
+        announce(f"Comparing {' and '.join(policies)} with fp32", wide.fraction)
+        twins = {name: follower.counterpart(event) for name, follower in followers.items()}
+        for index, var in enumerate(event.op.outputs):
+            if (value := numeric(event.outputs[index])) is None:
+                continue
+            elements += value.size
+            if var.name not in tallies:
+                tallies[var.name] = _Tally(event.op, value.shape, _sample(value))
+            others = {n: numeric(twin.outputs[index]) for n, twin in twins.items() if twin}
+            for name, other in (others or {"fp32": value}).items():
+                tallies[var.name].add(name, compare(value, value if other is None else other))
+    outputs = {"fp32": wide.outputs, **{name: f.finish() for name, f in followers.items()}}
+    return Survey({name: tally.stats(name) for name, tally in tallies.items()}, outputs, elements)
+
+
+def _sample(value: Array) -> Array:
+    stride = max(value.size // _SAMPLE_SIZE, 1)
+    while math.gcd(stride, value.size) > 1:  # or every pick could fall in the same channel
+        stride += 1
+    return value.flat[::stride].astype(np.float32)
