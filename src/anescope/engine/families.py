@@ -12,6 +12,7 @@ PRODUCTS = _types("linear matmul einsum")
 ATTENTION = "scaled_dot_product_attention"
 POOLS = _types("avg_pool l2_pool max_pool")
 RECURRENT = _types("gru lstm rnn")
+HEAVY = CONVOLUTIONS | PRODUCTS | RECURRENT | {ATTENTION}
 ACTIVATIONS = _types("""
     batch_norm clamped_relu clip elu gelu leaky_relu linear_activation prelu relu relu6 scaled_tanh
     sigmoid sigmoid_hard silu softplus softplus_parametric softsign tanh threshold thresholded_relu

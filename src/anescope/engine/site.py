@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from anescope.engine import families
 from anescope.graph.model import Argument, Function, Op
 from anescope.graph.types import DType, Shape, TensorType
 
@@ -78,6 +79,11 @@ class Site:
     def is_untyped(self) -> bool:
         """Whether it is a layer of a legacy network, whose precision Core ML is free to choose."""
         return self.function.opset < 15
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether it is of a type that can take most of a model's time."""
+        return self.op.type in families.HEAVY
 
     @property
     def weight_parameter(self) -> str:

@@ -1,0 +1,65 @@
+"""From demands to times. docs/cost-model.md gives the method and its measured error."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anescope.engine.demand import Demand
+from anescope.engine.work import Work
+
+Bound = Literal["compute", "memory"]
+
+CALIBRATION = Demand(
+    convolution=1.0,
+    product=1.0,
+    attention=1.0,
+    weights=1.0,
+    elementwise=1.0,
+    normalisation=1.0,
+    layout=1.0,
+    spill=1.0,
+    task=1.0,
+    sorting=1.0,
+)
+"""How much longer than its published rate each part takes, as fitted by benchmarks/latency."""
+
+# Core ML's own rates for BNNS on the M4. No whole-model CPU timing has checked them.
+CPU_GFLOPS = 754.5
+CPU_GBPS = 60.85
+CPU_OP_MS = 0.001
+
+
+def ane_ms(demands: Sequence[Demand] | NDArray[Any], scales: Demand = CALIBRATION) -> NDArray[Any]:
+    """Each op's time. Weights stream while the cores multiply; everything else takes its turn."""
+    part = _scaled(demands, scales)
+    overlapped = np.maximum(_arithmetic(part), part.weights)
+    passes = part.elementwise + part.normalisation + part.layout + part.spill + part.sorting
+    return overlapped + passes + part.task
+
+
+def ane_bounds(demands: Sequence[Demand]) -> list[Bound]:
+    """Whether each op spends most of its time multiplying, or moving data."""
+    part = _scaled(demands, CALIBRATION)
+    multiplying = _arithmetic(part) > np.maximum(part.weights, ane_ms(demands) / 2)
+    return ["compute" if busy else "memory" for busy in multiplying]
+
+
+def cpu_ms(work: Work) -> float:
+    return CPU_OP_MS + max(work.flops / CPU_GFLOPS, work.total_bytes / CPU_GBPS) / 1e6
+
+
+def cpu_bound(work: Work) -> Bound:
+    return "compute" if work.flops / CPU_GFLOPS > work.total_bytes / CPU_GBPS else "memory"
+
+
+def _scaled(demands: Sequence[Demand] | NDArray[Any], scales: Demand) -> Any:
+    """A Demand whose fields are columns, with a row for each op."""
+    return Demand(*(np.array(demands).reshape(-1, len(scales)) * scales).T)
+
+
+def _arithmetic(part: Any) -> NDArray[Any]:
+    return part.convolution + part.product + part.attention

@@ -1,0 +1,101 @@
+"""How much an op computes and moves, counted from its shapes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from anescope.engine import families
+from anescope.engine.site import Site
+from anescope.graph.model import Argument, Function
+from anescope.graph.types import Shape, TensorType
+
+_PICKERS = families.GATHERS | (families.SLICES - {"split"})
+_MOVERS = _PICKERS.union(
+    families.SLICES, families.VIEWS, families.SHUFFLES, families.COPIES, families.STATES
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    flops: int
+    """A multiply-add counts as two."""
+    input_bytes: int
+    """Of the tensors that arrive at run time."""
+    weight_bytes: int
+    """Of its constant tensors, as stored. A lookup counts only the part that it reads."""
+    output_bytes: int
+
+    @property
+    def total_bytes(self) -> int:
+        return self.input_bytes + self.weight_bytes + self.output_bytes
+
+
+def work_of(site: Site) -> Work | None:
+    """None if one of the op's shapes is not known."""
+    if any(tensor.size is None for tensor in site.tensors()):
+        return None
+    inputs = sum(_nbytes(site, tensor) for _, tensor in site.operands)
+    outputs = sum(_nbytes(site, tensor) for tensor in site.results)
+    weights = sum(
+        stored_bytes(site.function, argument) // _shrinkage(site)
+        for arguments in site.op.inputs.values()
+        for argument in arguments
+        if site.is_fixed(argument)
+    )
+    if site.op.type in _PICKERS:
+        inputs, weights = min(inputs, outputs), min(weights, outputs)
+    return Work(_flops(site), inputs, weights, outputs)
+
+
+def stored_bytes(function: Function, argument: Argument) -> int:
+    """What a constant takes up in the file, compressed if it is. Settings count as nothing."""
+    producer = function.producers.get(argument) if isinstance(argument, str) else None
+    if producer and producer.type.startswith("constexpr_"):
+        parts = [part for parts in producer.inputs.values() for part in parts]
+        return sum(stored_bytes(function, part) for part in (*parts, *producer.attributes.values()))
+    tensor = function.tensor_type(argument)
+    if tensor is None or (tensor.size or 0) <= 8:
+        return 0
+    return tensor.nbytes or 0
+
+
+def _shrinkage(site: Site) -> int:
+    """Legacy networks declare fp32, and run in fp16."""
+    return 2 if site.is_untyped else 1
+
+
+def _nbytes(site: Site, tensor: TensorType) -> int:
+    return (tensor.nbytes or 0) // _shrinkage(site)
+
+
+def size_of(shape: Shape) -> int:
+    return math.prod(size or 1 for size in shape)
+
+
+def _flops(site: Site) -> int:
+    type = site.op.type
+    produced = (site.results[0].size or 0) if site.results else 0
+    if type in _MOVERS:
+        return 0
+    if type in families.CONVOLUTIONS:
+        # A transposed convolution spreads each input, where a plain one gathers each output.
+        positions = size_of(site.shape("x")) if type == "conv_transpose" else produced
+        return 2 * positions * size_of(site.shape("weight")[1:])
+    if type in families.PRODUCTS:
+        return 2 * produced * (site.inner_dimension or 1)
+    if type == families.ATTENTION:
+        return 2 * attention_scores(site) * size_of(site.shape("query")[-1:]) * 2
+    if type in families.POOLS:
+        return produced * math.prod(site.setting("kernel_sizes", ()))
+    if type in families.RECURRENT:
+        weights = ("weight_ih", "weight_hh", "weight_ih_back", "weight_hh_back")
+        per_step = sum(size_of(shape) for name in weights if (shape := site.shape(name)))
+        return 2 * size_of(site.shape("x")[:-1]) * per_step
+    largest = max((tensor.size or 0 for tensor in site.tensors()), default=0)
+    return largest * (5 if type in families.NORMALISATIONS else 1)
+
+
+def attention_scores(site: Site) -> int:
+    """The size of the matrix that scaled_dot_product_attention makes, and never shows."""
+    return size_of(site.shape("query")[:-1]) * size_of(site.shape("key")[-2:-1])
