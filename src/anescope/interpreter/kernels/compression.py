@@ -6,6 +6,8 @@ import math
 
 import numpy as np
 
+from anescope.formats.packing import unpack
+from anescope.graph import DType, TensorType
 from anescope.interpreter.kernels.checks import choose, in_range
 from anescope.interpreter.kernels.layout import along
 from anescope.interpreter.registry import Ints, kernel
@@ -64,16 +66,8 @@ def blockwise_shift_scale(data: Array, scale: Array, offset: Array | None = None
 
 
 def _unpacked(packed: Array, bits: int, shape: Ints) -> Array:
-    """Fields of `bits` bits, packed from the least significant bit of each byte upwards."""
-    count = math.prod(shape)
-    if packed.size * 8 < count * bits:
-        raise ValueError(f"{packed.size} bytes cannot hold {count} values of {bits} bits")
-    if 8 % bits == 0:
-        every_byte = np.arange(256, dtype=np.uint8)[:, None]
-        fields = (every_byte >> np.arange(0, 8, bits, dtype=np.uint8)) & ((1 << bits) - 1)
-        return fields.take(packed, axis=0).ravel()[:count].reshape(shape)
-    digits = np.unpackbits(packed, count=count * bits, bitorder="little").reshape(count, bits)
-    return (digits @ (1 << np.arange(bits, dtype=np.uint8))).reshape(shape)
+    """Before iOS 18, sub-byte values are a flat tensor of the bytes that hold them."""
+    return unpack(packed, TensorType(DType.named(f"uint{bits}"), shape))
 
 
 @kernel("constexpr_lut_to_dense", since=16, moves_data=True)

@@ -73,6 +73,9 @@ def l2_norm(x: Array, epsilon: float = 1e-6) -> Array:
 def local_response_norm(
     x: Array, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Array:
-    margins = [(size // 2, (size - 1) // 2)] + [(0, 0)] * (x.ndim - 2)
-    energy = fold(padded(np.square(x), margins), np.add, 1, size)
+    # The definition says [n, C, *D], but the values in coremltools' test of this op show that
+    # Core ML reads three axes as [C, H, W].
+    axis = 0 if x.ndim == 3 else 1
+    margins = [(size // 2, (size - 1) // 2)] + [(0, 0)] * (x.ndim - axis - 1)
+    energy = fold(padded(np.square(x), margins), np.add, axis, size)
     return x / (k + alpha / size * energy) ** beta

@@ -32,11 +32,11 @@ def _activation(name: str) -> Callable[[Array], Array]:
 
 
 def _scan(cell: Cell, inputs: Array, states: Arrays, direction: str, every_step: bool) -> Arrays:
-    """The hidden states, in the order of the input whichever way it is read; then the last states."""
+    """The hidden states, in the order in which they are computed; then the last states."""
     order = choose({"forward": 1, "reverse": -1}, "direction", direction)
     hidden = np.empty((len(inputs), *states[0].shape), np.float32)
-    for step in range(len(inputs))[::order]:
-        states = cell(inputs[step], *states)
+    for step, projected in enumerate(inputs[::order]):
+        states = cell(projected, *states)
         hidden[step] = states[0]
     return (hidden if every_step else states[0][None], *states)
 
@@ -79,19 +79,22 @@ def gru(
     *,
     contract: Contraction,
 ) -> Arrays:
-    """The gates are reset, output, update. `reset_after` puts `bias` under the reset gate."""
+    """The gates are reset, output, update. `reset_after` gives PyTorch's variant."""
     gate, activate = _activation(recurrent_activation), _activation(activation)
-    inputs = linear(x, weight_ih, input_bias, contract=contract)
-    if bias is not None and not reset_after:
-        inputs, bias = inputs + bias, None
+    w_reset, w_output, w_update = np.split(weight_hh.T, 3, -1)
+    b_reset, b_output, b_update = (None,) * 3 if bias is None else np.split(bias, 3)
 
     def cell(projected: Array, h: Array) -> Arrays:
         x_reset, x_output, x_update = np.split(projected, 3, -1)
-        h_reset, h_output, h_update = np.split(contract(h, weight_hh.T, bias), 3, -1)
-        update = gate(x_update + h_update)
-        output = activate(x_output + gate(x_reset + h_reset) * h_output)
-        return ((1 - update) * output + update * h,)
+        reset = gate(x_reset + contract(h, w_reset, b_reset))
+        update = gate(x_update + contract(h, w_update, b_update))
+        if reset_after:
+            recalled = reset * contract(h, w_output, b_output)
+        else:
+            recalled = contract(reset * h, w_output, b_output)
+        return ((1 - update) * activate(x_output + recalled) + update * h,)
 
+    inputs = linear(x, weight_ih, input_bias, contract=contract)
     return _scan(cell, inputs, (initial_h,), direction, output_sequence)
 
 
@@ -158,4 +161,6 @@ def lstm(
         cell = _lstm_cell(w_hh, peep, names, clip, contract)
         inputs = linear(x, w_ih, b, contract=contract)
         results.append(_scan(cell, inputs, (h, c), way, output_sequence))
+    # Only a bidirectional layer lines its backward outputs up with the input.
+    results[1:] = [(hidden[::-1], *states) for hidden, *states in results[1:]]
     return tuple(np.concatenate(parts, -1) for parts in zip(*results, strict=True))

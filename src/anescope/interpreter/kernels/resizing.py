@@ -146,8 +146,13 @@ def crop_resize(
 ) -> Array:
     grid = choose(_GRIDS, "sampling_mode", sampling_mode)
     corners = _corners(boxes, box_coordinate_mode) * spatial_scale
+    last_pixels = np.array(x.shape[2:])[:, None] - 1
     if normalized_coordinates:
-        corners *= np.array(x.shape[2:])[:, None] - 1
+        corners *= last_pixels
+    if sampling_mode == "UNALIGN_CORNERS":
+        # In this mode Core ML samples the whole image whatever the box. The evidence is a single
+        # result, in coremltools' iOS 15 TestCropResize.
+        corners[:] = last_pixels * [0, 1]
     images = np.arange(len(boxes)) if box_indices is None else box_indices
     shape = (len(boxes), x.shape[1], target_height, target_width)
     require_room(shape)
