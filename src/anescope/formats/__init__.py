@@ -1,1 +1,7 @@
-"""Files to graphs and back."""
+"""Files to graph and back: packages, compiled models, MIL text, weights and inputs."""
+
+from anescope.formats.loader import as_model, load
+from anescope.formats.locating import locate
+from anescope.formats.text_reader import parse_program
+
+__all__ = ["as_model", "load", "locate", "parse_program"]

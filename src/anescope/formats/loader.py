@@ -1,0 +1,131 @@
+"""Any model on disk to a `Model`."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from anescope.errors import ModelError
+from anescope.files import StrPath
+from anescope.formats import schema
+from anescope.formats.blob import Weights
+from anescope.formats.damage import read_bytes
+from anescope.formats.description import read_metadata, read_signature
+from anescope.formats.locating import locate
+from anescope.formats.manifest import apply_metadata, read_manifest
+from anescope.formats.proto_reader import read_program
+from anescope.formats.schema import Message
+from anescope.graph import Model
+
+_OTHER_FORMATS = {".onnx": "an ONNX", ".tflite": "a LiteRT", ".safetensors": "a safetensors"}
+
+
+def load(path: StrPath) -> Model:
+    """Read an `.mlpackage`, an `.mlmodel` or an `.mlmodelc`, zipped or not.
+
+    Weights are mapped when they are used, so a model that lacks them still loads.
+    """
+    try:
+        location = locate(path)
+        model = _READERS[location.format](location.files)
+    except OSError as error:
+        raise ModelError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+    except RecursionError:
+        raise ModelError(f"{path} is nested more deeply than Python can follow.") from None
+    return replace(model, path=location.path)
+
+
+def as_model(model: Model | StrPath) -> Model:
+    return model if isinstance(model, Model) else load(model)
+
+
+def read_spec(spec: Message, path: Path, format: str, weights: Weights) -> Model:
+    """A `Model` message, from a file or from inside a pipeline."""
+    if kind_of(spec) != "ml_program":
+        return _read_other_spec(spec, path, format, weights)
+    functions, origin = read_program(spec, weights)
+    default = spec.description.defaultFunctionName or "main"
+    return Model(
+        path,
+        format,
+        "ml_program",
+        functions,
+        default if default in functions else next(iter(functions)),
+        spec.specificationVersion,
+        read_metadata(spec.description),
+        origin=origin,
+    )
+
+
+def read_compiled(folder: Path) -> Model:
+    """An `.mlmodelc`, or the folder of one stage inside a compiled pipeline."""
+    from anescope.formats.compiled import holds_program, read_compiled_program
+
+    return read_compiled_program(folder) if holds_program(folder) else _read_other_compiled(folder)
+
+
+def _read_other_spec(spec: Message, path: Path, format: str, weights: Weights) -> Model:
+    """Every kind of spec but an ML Program."""
+    kind = kind_of(spec)
+    return Model(
+        path,
+        format,
+        kind,
+        {},
+        specification_version=spec.specificationVersion,
+        metadata=read_metadata(spec.description),
+        signature=read_signature(spec.description),
+        obstacle=f"{path} is a {kind.replace('_', ' ')}, not an ML Program.",
+    )
+
+
+def _read_other_compiled(folder: Path) -> Model:
+    """Every kind of compiled model but an ML Program."""
+    raise ModelError(f"{folder} has no model.mil.")
+
+
+def kind_of(spec: Message) -> str:
+    """`ml_program`, `neural_network_classifier`, ..."""
+    return re.sub("(?=[A-Z])", "_", spec.WhichOneof("Type") or "unknown").lower()
+
+
+def parse_spec(file: Path) -> Message:
+    from google.protobuf.message import DecodeError
+
+    if other := _OTHER_FORMATS.get(file.suffix.lower()):
+        raise ModelError(f"{file} is {other} file; convert it to Core ML with coremltools first.")
+    spec = schema.Model_pb2.Model()
+    try:
+        spec.ParseFromString(read_bytes(file))
+    except DecodeError:
+        raise ModelError(f"{file} is truncated, damaged or not a Core ML model.") from None
+    if spec.WhichOneof("Type") is None:
+        raise ModelError(f"{file} holds no model: it is truncated, or not a Core ML model.")
+    return spec
+
+
+def _read_package(package: Path) -> Model:
+    manifest = read_manifest(package)
+    spec = parse_spec(manifest.spec)
+    if manifest.metadata:
+        apply_metadata(manifest.metadata, spec.description.metadata)
+    return read_spec(spec, package, "mlpackage", Weights(manifest.spec.parent))
+
+
+def _read_bare_spec(file: Path) -> Model:
+    return read_spec(parse_spec(file), file, "mlmodel", Weights(file.parent))
+
+
+def _read_bare_text(file: Path) -> Model:
+    from anescope.formats.text_reader import read_program_text
+
+    return read_program_text(file)
+
+
+_READERS = {
+    "mlpackage": _read_package,
+    "mlmodel": _read_bare_spec,
+    "mlmodelc": read_compiled,
+    "mil": _read_bare_text,
+}

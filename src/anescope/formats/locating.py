@@ -1,0 +1,113 @@
+"""From a path as a user gives it to the model that it means."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from anescope.errors import InputError, ModelError, listed
+from anescope.files import StrPath
+from anescope.formats.damage import require_file
+from anescope.formats.manifest import MANIFEST, SPEC_PATH
+
+SUFFIXES = (".mlpackage", ".mlmodelc", ".mlmodel")
+
+_COMPILED_PARTS = ("model.mil", "coremldata.bin", "model.espresso.net", "model0")
+_INNER_FILES = {*_COMPILED_PARTS, MANIFEST, "metadata.json"}
+_EXPECTED = "expected an .mlpackage, an .mlmodel or an .mlmodelc"
+
+
+@dataclass(frozen=True)
+class Location:
+    path: Path
+    """What to call the model: its folder or file, or the zip archive that it came in."""
+    files: Path
+    """Where it lies on disk, which for an archive is a temporary folder."""
+    format: str
+    """`mlpackage`, `mlmodel`, `mlmodelc`, or `mil` for a program's text on its own."""
+
+
+def locate(given: StrPath) -> Location:
+    path = _existing(Path(given))
+    if path.is_dir():
+        return _folder(path)
+    require_file(path)
+    with path.open("rb") as file:
+        if file.read(4) in (b"PK\x03\x04", b"PK\x05\x06"):
+            return _archived(path)
+    # A link with a model's name is followed, to find the weights. One into a cache is not.
+    while path.is_symlink() and path.readlink().suffix.lower() in (".mlmodel", ".mil"):
+        path = path.parent / path.readlink()
+    if path.name in _INNER_FILES:
+        return _folder(path.parent)
+    ancestors = path.parents if len(path.parents) > 2 else path.absolute().parents
+    if len(ancestors) > 2 and ancestors[1].name == "Data" and (ancestors[2] / MANIFEST).exists():
+        return _folder(ancestors[2])
+    return Location(path, path, "mil" if path.suffix.lower() == ".mil" else "mlmodel")
+
+
+def model_stem(path: Path) -> str:
+    """`Net` for `Net.mlpackage`, `Net.MLMODELC` and `Net.mlpackage.zip`."""
+    name = Path(os.path.normpath(path.absolute())).name
+    for suffix in (".zip", ".mil", *SUFFIXES):
+        if name.lower().endswith(suffix):
+            name = name[: -len(suffix)]
+    return name or "model"
+
+
+def _existing(path: Path) -> Path:
+    """The path itself, or the model that has its name and an extension in any letter case."""
+    if os.path.lexists(path) and not (path.is_dir() and _format_of(path) is None):
+        return path
+    stem = path.stem if path.suffix.lower() in SUFFIXES else path.name
+    suffixes = [path.suffix.lower()] if stem != path.name else SUFFIXES
+    try:
+        siblings = sorted(item for item in path.parent.iterdir() if item.stem == stem)
+    except OSError:
+        siblings = []
+    found = [item for suffix in suffixes for item in siblings if item.suffix.lower() == suffix]
+    if not found and not os.path.lexists(path):
+        raise InputError(f"There is no model at {path}.")
+    return found[0] if found else path
+
+
+def _format_of(folder: Path) -> str | None:
+    # Some compiled models ship with a stray manifest, so their own files count first.
+    if any(os.path.lexists(folder / part) for part in _COMPILED_PARTS):
+        return "mlmodelc"
+    if any(os.path.lexists(folder / part) for part in (MANIFEST, SPEC_PATH)):
+        return "mlpackage"
+    return folder.suffix.lower()[1:] if folder.suffix.lower() in SUFFIXES[:2] else None
+
+
+def _folder(folder: Path) -> Location:
+    if format := _format_of(folder):
+        return Location(folder, folder, format)
+    inside = sorted(item.name for item in folder.iterdir() if item.suffix.lower() in SUFFIXES)
+    hint = f"name one of those in it, such as {listed(inside[:3], 'or')}" if inside else _EXPECTED
+    raise ModelError(f"The folder {folder} is not a model; {hint}.")
+
+
+def _archived(archive: Path) -> Location:
+    from anescope.formats.archive import unpacked
+
+    root = unpacked(archive)
+    found = _models_in(root)
+    if not found:
+        raise ModelError(f"The zip archive {archive} holds no Core ML model; {_EXPECTED}.")
+    if len(found) > 1:
+        names = listed(str(path.relative_to(root)) for path in found[:4])
+        raise ModelError(f"{archive} holds several models, such as {names}; unzip it and name one.")
+    model = found[0]
+    return replace(
+        _folder(model) if model.is_dir() else Location(model, model, "mlmodel"), path=archive
+    )
+
+
+def _models_in(folder: Path) -> list[Path]:
+    if _format_of(folder):
+        return [folder]
+    items = sorted(folder.iterdir())
+    files = [item for item in items if item.is_file() and item.suffix.lower() == ".mlmodel"]
+    return files + [model for item in items if item.is_dir() for model in _models_in(item)]
