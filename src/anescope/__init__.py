@@ -13,6 +13,7 @@ from anescope.errors import AnescopeError, InputError, ModelError, UnavailableEr
 from anescope.version import __version__
 
 if TYPE_CHECKING:
+    from anescope.apple.trace.signposts import span
     from anescope.diagnosis.check import check
     from anescope.diagnosis.run import run
     from anescope.edit.expose import expose
@@ -27,6 +28,7 @@ _HOMES = {
     "override_limits": "limits",
     "profile": "profiling.profile",
     "run": "diagnosis.run",
+    "span": "apple.trace.signposts",
 }
 
 __all__ = [
@@ -41,6 +43,7 @@ __all__ = [
     "override_limits",
     "profile",
     "run",
+    "span",
 ]
 
 
