@@ -1,0 +1,248 @@
+"""What a device measured. `swift/Logic/Results.swift` writes this format."""
+
+from __future__ import annotations
+
+import json
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from anescope.apple.device.records import RecordError, decode, encode, read_document
+from anescope.engine.plan import ComputeUnits, Device, Placement, Plan, Timing
+from anescope.errors import InputError
+from anescope.files import StrPath
+from anescope.interpreter.values import Array
+
+FORMAT = "anescope-device-results"
+FORMAT_VERSION = 1
+NO_ENGINE = "A simulator has no Neural Engine, and its timings are the Mac's, not a device's."
+
+Status = Literal["passed", "failed", "error", "unchecked"]
+"""`error`: Core ML did not load or run the model. `unchecked`: it had no expected outputs."""
+
+
+@dataclass(frozen=True)
+class Hardware:
+    identifier: str
+    """Apple's model identifier: `iPhone17,1`."""
+    system: str
+    simulator: bool
+    name: str | None = None
+    """The marketing name, where the Mac that ran the tests knew it."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name or self.identifier}{' simulator' * self.simulator}, {self.system}"
+
+
+@dataclass(frozen=True)
+class Element:
+    index: tuple[int, ...]
+    actual: float
+    expected: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    output: str
+    passed: bool
+    message: str
+    relative_error: float | None = None
+    """L2. None if the output is missing or has another shape."""
+    worst: Element | None = None
+
+
+@dataclass(frozen=True)
+class StepResult:
+    outputs: Mapping[str, Array]
+    """As the app sees them: an image is H x W x RGB, probabilities are in the labels' order."""
+    comparisons: tuple[Comparison, ...] = ()
+    texts: Mapping[str, str] = field(default_factory=dict)
+    """Outputs that are strings, such as a classifier's label."""
+
+
+@dataclass(frozen=True)
+class PlannedOp:
+    name: str
+    """Its first output; empty if it has none."""
+    type: str
+    device: Device | None = None
+    supported: tuple[Device, ...] | None = None
+    cost: float | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    """One case on one choice of compute units."""
+
+    compute_units: ComputeUnits
+    status: Status
+    error: str | None = None
+    steps: tuple[StepResult, ...] = ()
+    cold_load_ms: float | None = None
+    warm_load_ms: float | None = None
+    predictions_ms: tuple[float, ...] = ()
+    baseline_memory_bytes: int | None = None
+    """The process's footprint just before the model was loaded."""
+    peak_memory_bytes: int | None = None
+    thermal_before: str | None = None
+    thermal_after: str | None = None
+    plan: tuple[PlannedOp, ...] | None = None
+    plan_error: str | None = None
+
+    @property
+    def median_ms(self) -> float | None:
+        return statistics.median(self.predictions_ms) if self.predictions_ms else None
+
+    @property
+    def p90_ms(self) -> float | None:
+        """By nearest rank."""
+        ordered = sorted(self.predictions_ms)
+        return ordered[(9 * len(ordered) - 1) // 10] if ordered else None
+
+    @property
+    def added_memory_bytes(self) -> int | None:
+        if self.peak_memory_bytes is None or self.baseline_memory_bytes is None:
+            return None
+        return max(0, self.peak_memory_bytes - self.baseline_memory_bytes)
+
+    @property
+    def worst_error(self) -> float | None:
+        errors = (c.relative_error for step in self.steps for c in step.comparisons)
+        return max((error for error in errors if error is not None), default=None)
+
+    @property
+    def failures(self) -> tuple[str, ...]:
+        several = len(self.steps) > 1
+        return tuple(filter(None, [self.error])) + tuple(
+            f"Step {number}: " * several + comparison.message
+            for number, step in enumerate(self.steps, 1)
+            for comparison in step.comparisons
+            if not comparison.passed
+        )
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    name: str
+    runs: tuple[Run, ...]
+    inputs: tuple[Mapping[str, Array], ...] = ()
+    """What each step was given, so that the run can be repeated elsewhere."""
+    state: Mapping[str, Array] = field(default_factory=dict)
+    """Before the first step. States that began as zeros are absent."""
+    function: str | None = None
+    labels: tuple[str, ...] | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    tolerance: float | None = None
+    compile_ms: float | None = None
+    notes: tuple[str, ...] = ()
+
+    def run(self, compute_units: ComputeUnits) -> Run | None:
+        return next((run for run in self.runs if run.compute_units == compute_units), None)
+
+
+@dataclass(frozen=True)
+class Results:
+    hardware: Hardware
+    cases: tuple[CaseResult, ...]
+    format: str = FORMAT
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def failed(self) -> bool:
+        return any(run.status in ("failed", "error") for case in self.cases for run in case.runs)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        notes = [NO_ENGINE] if self.hardware.simulator else []
+        runs = [run for case in self.cases for run in case.runs]
+        if {"serious", "critical"} & {s for r in runs for s in (r.thermal_before, r.thermal_after)}:
+            notes.append("The device was hot enough to slow down; let it cool and run again.")
+        notes += [f"No compute plan: {run.plan_error}" for run in runs if run.plan_error]
+        notes += [f"{case.name}: {note}" for case in self.cases for note in case.notes]
+        return tuple(dict.fromkeys(notes))
+
+    def plan(self, case: CaseResult, run: Run) -> Plan:
+        """A run's compute plan and timing, with ops named as Core ML names them."""
+        placements = tuple(
+            Placement(
+                op.name or f"#{index}",
+                op.type,
+                op.device,
+                None if op.supported is None else frozenset(op.supported),
+                cost=op.cost,
+            )
+            for index, op in enumerate(run.plan or ())
+        )
+        failure = "load_error" if run.cold_load_ms is None else "prediction_failed"
+        timing = Timing(
+            failure if run.status == "error" else "ok",
+            run.predictions_ms,
+            case.compile_ms,
+            run.cold_load_ms,
+            run.warm_load_ms,
+            run.error,
+        )
+        source = f"MLComputePlan on {self.hardware.label}"
+        notes = (NO_ENGINE,) * self.hardware.simulator
+        return Plan(
+            case.function,
+            placements,
+            "apple_estimate",
+            source,
+            run.compute_units,
+            timing,
+            notes=notes,
+        )
+
+    def dumps(self) -> str:
+        return json.dumps(encode(self), allow_nan=False) + "\n"
+
+
+def is_results(data: Any) -> bool:
+    return isinstance(data, dict) and data.get("format") == FORMAT
+
+
+def read_results(path: StrPath) -> Results:
+    """The file that `device run` or the app wrote, or a folder of exported test attachments."""
+    path = Path(path)
+    if path.suffix.lower() == ".xcresult":
+        raise InputError(
+            f"{path} is Xcode's bundle; export its results with `xcrun xcresulttool export "
+            "attachments --path BUNDLE --output-path FOLDER`, and give that folder."
+        )
+    if not path.is_dir():
+        return _read_file(path)
+    if found := read_attachments(path):
+        return found
+    raise InputError(f"The folder {path} holds no results of `anescope device`.")
+
+
+def read_attachments(folder: Path) -> Results | None:
+    """The tests attach each case as it ends, so that a crash loses only the case that caused it."""
+    manifest = folder / "manifest.json"
+    try:
+        listing = json.loads(manifest.read_text(encoding="utf-8-sig")) if manifest.exists() else []
+        names = sorted(
+            (attachment["suggestedHumanReadableName"], attachment["exportedFileName"])
+            for test in listing
+            for attachment in test["attachments"]
+        )
+        files = [folder / Path(file).name for name, file in names if name.startswith(FORMAT)]
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{manifest} is not a list of attachments ({error}).") from error
+    parts = [_read_file(file) for file in files]
+    cases = {case.name: case for part in parts for case in part.cases}
+    return Results(parts[0].hardware, tuple(cases.values())) if parts else None
+
+
+def _read_file(path: Path) -> Results:
+    data = read_document(path, FORMAT_VERSION)
+    if not is_results(data):
+        raise InputError(f"{path} is JSON, but not the results of `anescope device`.")
+    try:
+        return decode(Results, data)
+    except RecordError as error:
+        raise InputError(f"In {path}, {error}.") from None
