@@ -3,5 +3,7 @@
 from anescope.formats.loader import as_model, load
 from anescope.formats.locating import locate
 from anescope.formats.text_reader import parse_program
+from anescope.formats.text_writer import format_program
+from anescope.formats.writer import write_package
 
-__all__ = ["as_model", "load", "locate", "parse_program"]
+__all__ = ["as_model", "format_program", "load", "locate", "parse_program", "write_package"]

@@ -79,12 +79,13 @@ class WeightFile:
     def data(self, offset: int, type: Type) -> Array:
         """A tensor's stored bytes. Their pages leave memory when the last view of them goes."""
         mapping = self._opened[0]
-        start, nbytes = self._locate(offset, static(type)[0])
+        start, nbytes = self.locate(offset, static(type)[0])
         data = np.frombuffer(mapping, np.uint8, nbytes, start)
         weakref.finalize(data, _release, mapping, min(offset, start), start + nbytes).atexit = False
         return data
 
-    def _locate(self, offset: int, type: TensorType) -> tuple[int, int]:
+    def locate(self, offset: int, type: TensorType) -> tuple[int, int]:
+        """Where a tensor's data starts, and its length, once its record is found to match."""
         self._require_length(offset + _RECORD.size)
         sentinel, code, nbytes, start, _ = _RECORD.unpack_from(self._opened[0], offset)
         if sentinel != _SENTINEL:
@@ -103,14 +104,10 @@ class WeightFile:
 
     def _require_length(self, end: int) -> None:
         if end > self.nbytes:
-            raise truncated(self, end, self.nbytes)
-
-
-def truncated(file: WeightFile, end: int, nbytes: int) -> ModelError:
-    return ModelError(
-        f"A weight reaches byte {end:,}, past the end of {file.path} ({nbytes:,} bytes); "
-        "the file is truncated or belongs to another model."
-    )
+            raise ModelError(
+                f"A weight reaches byte {end:,}, past the end of {self.path} ({self.nbytes:,} "
+                "bytes); the file is truncated or belongs to another model."
+            )
 
 
 def _release(mapping: mmap.mmap, start: int, end: int) -> None:

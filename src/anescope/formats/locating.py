@@ -36,14 +36,19 @@ def locate(given: StrPath) -> Location:
     with path.open("rb") as file:
         if file.read(4) in (b"PK\x03\x04", b"PK\x05\x06"):
             return _archived(path)
-    # A link with a model's name is followed, to find the weights. One into a cache is not.
-    while path.is_symlink() and path.readlink().suffix.lower() in (".mlmodel", ".mil"):
-        path = path.parent / path.readlink()
+    return _file(path)
+
+
+def _file(path: Path) -> Location:
     if path.name in _INNER_FILES:
         return _folder(path.parent)
     ancestors = path.parents if len(path.parents) > 2 else path.absolute().parents
     if len(ancestors) > 2 and ancestors[1].name == "Data" and (ancestors[2] / MANIFEST).exists():
         return _folder(ancestors[2])
+    # A link to a model is followed, to find its weights. One into a cache leads to a bare hash.
+    target = path.resolve()
+    if path.is_symlink() and target.suffix and not (path.parent / "weights").exists():
+        return _file(target)
     return Location(path, path, "mil" if path.suffix.lower() == ".mil" else "mlmodel")
 
 

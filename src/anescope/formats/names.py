@@ -41,7 +41,7 @@ def renamed(body: Block, names: Mapping[str, str]) -> Block:
 
 
 def fresh_name(wanted: str, taken: set[str]) -> str:
-    """`wanted`, or the first of `wanted_1`, `wanted_2`, ... that is free. It is added to `taken`."""
+    """`wanted`, or the first of `wanted_1`, `wanted_2`, ... that is free. Adds it to `taken`."""
     name, attempt = wanted, 0
     while name in taken:
         attempt += 1

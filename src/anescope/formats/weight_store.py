@@ -1,0 +1,123 @@
+"""Which weights a new package needs, and the cheapest way to put them there."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shutil
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from anescope.formats.blob import ALIGNMENT, DTYPE_CODES, MODEL_PATH, Blob, BlobWriter, WeightFile
+from anescope.formats.packing import pack, static
+from anescope.graph import Constant, DType, Function, Op, TensorType
+from anescope.progress import announce
+
+_MAIN_FILE = f"{MODEL_PATH}weights/weight.bin"
+_USUAL_REFERENCE = re.compile(rf"{MODEL_PATH}weights/\w[\w.-]*")
+# A file is copied whole if this much of it is in use. Otherwise only the part in use is copied.
+_WORTH_KEEPING = 0.9
+_INLINE_BYTES = 1024
+# coremltools stores these in weight files only from iOS 18 on.
+_LATER_DTYPES = (DType.INT16, DType.UINT16, DType.INT32, DType.UINT32)
+_FICLONE = 0x40049409
+
+
+def constants_of(op: Op) -> Iterator[Constant]:
+    """The values that an op holds, apart from its name."""
+    yield from (op.attributes[key] for key in op.attributes if key != "name")
+    for arguments in op.inputs.values():
+        yield from (argument for argument in arguments if isinstance(argument, Constant))
+
+
+def blobs_of(functions: Iterable[Function]) -> dict[WeightFile, dict[int, TensorType]]:
+    """For each weight file, the type of the tensor at each offset that is used."""
+    found: defaultdict[WeightFile, dict[int, TensorType]] = defaultdict(dict)
+    for function in functions:
+        for op in function.ops:
+            for constant in constants_of(op):
+                if isinstance(blob := constant.source, Blob):
+                    found[blob.file][blob.offset] = static(constant.type)[0]
+    return dict(found)
+
+
+class WeightStore(contextlib.ExitStack):
+    """The `weights` folder of a package that is being written."""
+
+    def __init__(self, folder: Path, functions: Iterable[Function]) -> None:
+        super().__init__()
+        self._folder = folder
+        self._writer: BlobWriter | None = None
+        self._appended: dict[Blob | Constant, int] = {}
+        self._kept: dict[str, WeightFile] = {}
+        used = blobs_of(functions)
+        for file, tensors in used.items():
+            self._keep_if_worthwhile(file, tensors)
+        self.keeps_all = len(self._kept) == len(used)
+        """Whether every reference to a weight file remains valid as it is."""
+
+    def _keep_if_worthwhile(self, file: WeightFile, tensors: dict[int, TensorType]) -> None:
+        # Locating each tensor also proves that the file is whole and belongs to this program.
+        used = sum(file.locate(offset, type)[1] + 2 * ALIGNMENT for offset, type in tensors.items())
+        usual = _USUAL_REFERENCE.fullmatch(file.reference) and file.reference not in self._kept
+        if usual and used >= _WORTH_KEEPING * file.nbytes and not file.replaced:
+            announce("Copying weights")
+            _clone(file.require(), self._path(file.reference))
+            self._kept[file.reference] = file
+
+    def belongs_in_file(self, constant: Constant, opset: int) -> bool:
+        type = constant.type
+        if isinstance(constant.source, Blob):
+            return True
+        if not isinstance(type, TensorType) or type.dtype not in DTYPE_CODES:
+            return False
+        return (type.nbytes or 0) > _INLINE_BYTES and (
+            opset >= 18 or type.dtype not in _LATER_DTYPES
+        )
+
+    def store(self, constant: Constant) -> tuple[str, int]:
+        """The reference and offset at which the package holds this constant."""
+        blob = constant.source if isinstance(constant.source, Blob) else None
+        if blob and self._kept.get(blob.file.reference) is blob.file:
+            return blob.file.reference, blob.offset
+        if (key := blob or constant) not in self._appended:
+            announce("Writing weights")
+            type = static(constant.type)[0]
+            data = blob.file.data(blob.offset, type) if blob else pack(constant.read(), type.dtype)
+            self._appended[key] = self._main_writer().append(data, type)
+        return _MAIN_FILE, self._appended[key]
+
+    def _main_writer(self) -> BlobWriter:
+        if self._writer is None:
+            path = self._path(_MAIN_FILE)
+            self._writer = BlobWriter(
+                self.enter_context(path.open("r+b" if path.exists() else "w+b"))
+            )
+        return self._writer
+
+    def _path(self, reference: str) -> Path:
+        self._folder.mkdir(exist_ok=True)
+        return self._folder / reference.rpartition("/")[2]
+
+
+def _clone(source: Path, target: Path) -> None:
+    """Share the blocks where the file system can (APFS, Btrfs, XFS), and copy them elsewhere.
+
+    A hard link would not do: appending to the copy would change the user's file.
+    """
+    with contextlib.suppress(OSError):
+        if sys.platform == "darwin":
+            import ctypes
+
+            if ctypes.CDLL(None).clonefile(bytes(source), bytes(target), 0) == 0:
+                target.chmod(0o644)
+                return
+        else:
+            import fcntl
+
+            with source.open("rb") as original, target.open("wb") as copy:
+                fcntl.ioctl(copy, _FICLONE, original.fileno())
+            return
+    shutil.copyfile(source, target)
