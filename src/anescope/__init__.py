@@ -18,12 +18,14 @@ if TYPE_CHECKING:
     from anescope.diagnosis.run import run
     from anescope.edit.expose import expose
     from anescope.formats import load
+    from anescope.formats.inspection import inspect
     from anescope.limits import override_limits
     from anescope.profiling.profile import profile
 
 _HOMES = {
     "check": "diagnosis.check",
     "expose": "edit.expose",
+    "inspect": "formats.inspection",
     "load": "formats",
     "override_limits": "limits",
     "profile": "profiling.profile",
@@ -39,6 +41,7 @@ __all__ = [
     "__version__",
     "check",
     "expose",
+    "inspect",
     "load",
     "override_limits",
     "profile",

@@ -36,7 +36,7 @@ def resolved(body: Block) -> Block:
 
 
 def renamed(body: Block, names: Mapping[str, str]) -> Block:
-    """A function's body with these variables, and all uses of them, under their new names."""
+    """A block with these variables of its own, and all uses of them, under their new names."""
     return _rename(body, lambda var: names.get(var.name, var.name), {}) if names else body
 
 
@@ -112,7 +112,9 @@ def _rename(block: Block, name_for: Callable[[Var], str], outer: MutableMapping[
     inputs, ops = declare(block.inputs), []
     for op in block.ops:
         arguments = {
-            parameter: tuple(scope[item] if isinstance(item, str) else item for item in given)
+            parameter: tuple(
+                scope.get(item, item) if isinstance(item, str) else item for item in given
+            )
             for parameter, given in op.inputs.items()
         }
         blocks = tuple(_rename(nested, name_for, scope) for nested in op.blocks)

@@ -1,0 +1,108 @@
+"""A copy of a model whose outputs include chosen tensors."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from anescope.edit.outputs import NewOutput, add_outputs, with_outputs
+from anescope.errors import InputError, unknown
+from anescope.files import StrPath
+from anescope.formats import as_model, write_package
+from anescope.formats.locating import SUFFIXES, model_stem
+from anescope.formats.writer import portable_names
+from anescope.graph import Function, Model, TensorType
+
+__all__ = ["Exposed", "NewOutput", "expose", "with_outputs"]
+
+
+@dataclass(frozen=True)
+class Exposed:
+    model: Path
+    path: Path | None
+    """The package written. None if every name was an output already."""
+    added: tuple[NewOutput, ...]
+    skipped: tuple[str, ...]
+    """The names that were outputs already."""
+    renamed: Mapping[str, str]
+    """The inputs and outputs of an older network whose names an ML Program cannot have."""
+
+
+def expose(
+    model: Model | StrPath,
+    names: str | Iterable[str],
+    output: StrPath | None = None,
+    *,
+    function: str | None = None,
+    force: bool = False,
+) -> Exposed:
+    """Write a package whose outputs include the tensors with these names, or that match globs.
+
+    Each is added to `function`, or else to every function that has it. The package is `output`,
+    or else `MODEL_debug.mlpackage` beside the model.
+    """
+    model = as_model(model)
+    every = function is None and model.functions
+    functions = list(model.functions.values()) if every else [model.function(function)]
+    chosen = _choose(functions, [names] if isinstance(names, str) else list(names))
+    edited, added, skipped = dict(model.functions), list[NewOutput](), list[str]()
+    for original, tensors in chosen.items():
+        skipped += [name for name in tensors if name in original.body.outputs]
+        edited[original.name], outputs = add_outputs(original, tensors)
+        added += outputs
+    skipped = [name for name in dict.fromkeys(skipped) if all(name != new.tensor for new in added)]
+    if not added:
+        return Exposed(model.path, None, (), tuple(skipped), {})
+    model = replace(model, functions=edited)
+    path = write_package(model, _destination(model.path, output), force=force)
+    return Exposed(model.path, path, tuple(added), tuple(skipped), _renamed_features(model))
+
+
+def _choose(functions: Sequence[Function], names: Sequence[str]) -> dict[Function, list[str]]:
+    if not names:
+        raise InputError("Name at least one tensor; `anescope inspect --tensors` lists them.")
+    chosen: dict[Function, list[str]] = {}
+    for name in names:
+        found = {function: tensors for function in functions if (tensors := _match(function, name))}
+        if not found:
+            known = [item for function in functions for item in _computed(function)]
+            raise unknown("tensor", name, dict.fromkeys(known))
+        for function, tensors in found.items():
+            chosen.setdefault(function, []).extend(tensors)
+    return chosen
+
+
+def _match(function: Function, name: str) -> list[str]:
+    return [name] if name in function.types else fnmatch.filter(_computed(function), name)
+
+
+def _computed(function: Function) -> list[str]:
+    variables = (var for op in function.ops if not op.is_constant for var in op.outputs)
+    return [var.name for var in variables if isinstance(var.type, TensorType)]
+
+
+def _destination(source: Path, output: StrPath | None) -> Path:
+    if output is None:
+        folder = source.parent if source.name not in ("", "..") else source.resolve().parent
+        folder = folder if os.access(folder, os.W_OK) else Path()
+        return folder / f"{model_stem(source)}_debug.mlpackage"
+    path = Path(output)
+    if path.suffix.lower() == ".mlpackage":
+        return path
+    if path.suffix.lower() in SUFFIXES or path.is_dir():
+        raise InputError(f"The result is a package, so its name must end in .mlpackage: {path}.")
+    return path.with_name(f"{path.name}.mlpackage")
+
+
+def _renamed_features(model: Model) -> dict[str, str]:
+    if model.kind == "ml_program":
+        return {}
+    return {
+        old: new
+        for function in model.functions.values()
+        for old, new in portable_names(function).items()
+        if old in function.body.outputs or any(old == var.name for var in function.body.inputs)
+    }
