@@ -50,7 +50,8 @@ class Proof:
     """The experiment behind a diagnosis: the output's error before and after treating some ops."""
 
     error_before: float
-    error_after: float
+    error_after: float | None
+    """None if the output became finite, and there was no truth to measure it against."""
     ops: tuple[OpRef, ...]
     treatment: str = "kept wide"
     """What was done to them, to follow "With these ops": `computed in IEEE fp16`."""

@@ -27,3 +27,15 @@ chip = click.option("--chip", default="m4", show_default=True, help="Such as m1,
 os = click.option(
     "--os", "os", default="macos27", show_default=True, help="Such as macos15 or ios18."
 )
+judged_numerics = click.option(
+    "--numerics",
+    type=click.Choice(["fp32", "fp16", "ane"]),
+    help="Judge only this arithmetic. Default: fp16 and ane.",
+)
+tolerance = click.option(
+    "--tolerance",
+    type=float,
+    default=0.02,
+    show_default=True,
+    help="The relative L2 error that an output may have.",
+)

@@ -46,8 +46,14 @@ class TensorStats:
 class Survey:
     tensors: Mapping[str, TensorStats]
     """In the order of computation."""
-    outputs: Mapping[str, list[Outputs] | OpFailure]
-    """By numerics, fp32 included: each call's outputs, or what stopped the run."""
+    ops: Mapping[str, Op]
+    """The op that gave each tensor, an input's arrival included."""
+    wide: list[Outputs]
+    """Each call's outputs in fp32."""
+    narrow: Mapping[str, list[Outputs] | OpFailure]
+    """The same for each other numerics, or what stopped its run."""
+    damaged_states: Mapping[str, int]
+    """States in which a narrow run left finite values non-finite, and how many."""
     elements: int
     """How many values one run computes: a measure of what an experiment costs."""
 
@@ -81,7 +87,7 @@ class _Follower:
     """A narrow run that keeps pace with the wide one, as far as their control flow agrees."""
 
     def __init__(self, trial: Trial, numerics: Numerics) -> None:
-        self._run = Run(trial, numerics)
+        self.run = Run(trial, numerics)
         self._events = self._until_failure()
         self._ahead: Event | None = None
         self._failure: OpFailure | None = None
@@ -89,7 +95,7 @@ class _Follower:
 
     def _until_failure(self) -> Iterator[Event]:
         try:
-            yield from self._run.events()
+            yield from self.run.events()
         except OpFailure as failure:
             self._failure = failure
 
@@ -108,7 +114,7 @@ class _Follower:
     def finish(self) -> list[Outputs] | OpFailure:
         for _ in self._events:
             pass
-        return self._failure or self._run.outputs
+        return self._failure or self.run.outputs
 
 
 def survey(trial: Trial, policies: Mapping[str, Numerics]) -> Survey:
@@ -128,8 +134,21 @@ def survey(trial: Trial, policies: Mapping[str, Numerics]) -> Survey:
             others = {n: numeric(twin.outputs[index]) for n, twin in twins.items() if twin}
             for name, other in (others or {"fp32": value}).items():
                 tallies[var.name].add(name, compare(value, value if other is None else other))
-    outputs = {"fp32": wide.outputs, **{name: f.finish() for name, f in followers.items()}}
-    return Survey({name: tally.stats(name) for name, tally in tallies.items()}, outputs, elements)
+    return Survey(
+        tensors={name: tally.stats(name) for name, tally in tallies.items()},
+        ops={name: tally.op for name, tally in tallies.items()},
+        wide=wide.outputs,
+        narrow={name: follower.finish() for name, follower in followers.items()},
+        damaged_states=dict(_damaged_states(wide, [f.run for f in followers.values()])),
+        elements=elements,
+    )
+
+
+def _damaged_states(wide: Run, narrow: list[Run]) -> Iterator[tuple[str, int]]:
+    for run in narrow:
+        for name, tensor in run.execution.state.items():
+            if spoiled := compare(wide.execution.state[name], tensor).spoiled:
+                yield name, spoiled
 
 
 def _sample(value: Array) -> Array:

@@ -30,10 +30,11 @@ def show(findings: Iterable[Finding]) -> View:
 def proof_sentence(proof: Proof) -> str:
     kept = proof.ops
     names = ", ".join(op.name for op in kept[:3]) + (", ..." if len(kept) > 3 else "")
-    return (
-        f"With {count(len(kept), 'op')} {proof.treatment} ({names}), the output error goes from "
-        f"{percent(proof.error_before)} to {percent(proof.error_after)}."
-    )
+    outcome = "the output is finite"
+    if proof.error_after is not None:
+        before, after = percent(proof.error_before), percent(proof.error_after)
+        outcome = f"the output error goes from {before} to {after}"
+    return f"With {count(len(kept), 'op')} {proof.treatment} ({names}), {outcome}."
 
 
 def _details(finding: Finding) -> Iterator[tuple[str, str]]:

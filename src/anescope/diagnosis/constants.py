@@ -1,0 +1,122 @@
+"""Damage that is already in the file's constants, where no comparison of two runs can see it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from anescope.diagnosis import constant_rules as rules
+from anescope.diagnosis.wiring import Wiring
+from anescope.findings import Finding
+from anescope.graph import Argument, DType, Function, Op, TensorType
+from anescope.interpreter.values import Array
+from anescope.phrases import count
+from anescope.progress import announce
+
+_NORMS = {"batch_norm", "instance_norm", "layer_norm", "l2_norm"}
+_WEIGHTED = _NORMS | {"conv", "conv_transpose", "einsum", "gru", "linear", "lstm", "matmul", "rnn"}
+_DIVISORS = {"real_div": "y", "floor_div": "y", "inverse": "x", "rsqrt": "x", "log": "x"}
+_FP16_INFINITY = 0x7C00
+
+
+def check_constants(function: Function) -> list[Finding]:
+    """Warnings only: whether one does harm depends on the input."""
+    wiring = Wiring(function)
+    findings = []
+    for index, op in enumerate(function.ops):
+        announce("Checking constants", index / len(function.ops))
+        findings += _nonfinite_operands(wiring, op)
+        findings += _vanished_epsilon(wiring, op)
+    return _folded(findings)
+
+
+def _nonfinite_operands(wiring: Wiring, op: Op) -> Iterator[Finding]:
+    """A mask may well be infinite, so only what gets multiplied is looked at."""
+    function = wiring.function
+    if not (op.type in _WEIGHTED or op.type == "mul" or op.type.startswith("constexpr_")):
+        return
+    stored = [(name, (value,)) for name, value in op.attributes.items()]
+    for parameter, arguments in [*op.inputs.items(), *stored]:
+        source = wiring.stored(arguments[0]) if arguments else None
+        values = None if source is None else _floats(function, source)
+        if values is None or _all_finite(values):
+            continue
+        bad = values[~np.isfinite(values)]
+        evidence = {"nonfinite": bad.size, "size": values.size}
+        if op.type == "mul" and np.isinf(bad).all() and not values[np.isfinite(values)].any():
+            message = (
+                f"It multiplies by a constant that is stored as {bad[0]}. Wherever the other "
+                "factor is 0 the result is NaN, as it is at every position that a mask keeps."
+            )
+            rule, blamed = rules.ZERO_TIMES_INFINITY, op
+        else:
+            message = (
+                f"The {parameter} of {op.name} ({op.type}) holds "
+                f"{count(bad.size, 'value')} out of {values.size:,} stored as {bad[0]}."
+            )
+            holder = function.producers[source] if isinstance(source, str) else op
+            rule, blamed = rules.INFINITE_WEIGHT, holder
+        yield Finding(rule, "warning", message, "emulated", function.ref(blamed), evidence=evidence)
+
+
+def _vanished_epsilon(wiring: Wiring, op: Op) -> Iterator[Finding]:
+    function = wiring.function
+    if op.type in _NORMS and function.parameter(op, "epsilon") == 0:
+        message = "Its epsilon is stored as 0, so an input that does not vary gives 0/0."
+    elif _is_zero_guard(function, op) and (divider := _divider(wiring, op)):
+        message = (
+            f"It guards {divider.name} ({divider.type}) with a constant that is stored as 0, as "
+            "any value below 3e-8 is in fp16. An input of zeros then divides by zero."
+        )
+    else:
+        return
+    yield Finding(rules.VANISHED_EPSILON, "warning", message, "emulated", function.ref(op))
+
+
+def _is_zero_guard(function: Function, op: Op) -> bool:
+    parameters = {"add": ("x", "y"), "maximum": ("x", "y"), "clip": ("alpha",)}.get(op.type, ())
+    for argument in (op.inputs[name][0] for name in parameters if op.inputs.get(name)):
+        type = function.tensor_type(argument)
+        if type and type.dtype is DType.FP16 and type.size == 1:
+            values = _floats(function, argument)
+            if values is not None and not values.any():
+                return True
+    return False
+
+
+def _divider(wiring: Wiring, op: Op) -> Op | None:
+    """The op that divides by this one's result, or by its root."""
+    for user in wiring.users(op):
+        if user.type in ("sqrt", "cast") and (divider := _divider(wiring, user)):
+            return divider
+        guarded = user.type != "real_div" and wiring.function.parameter(user, "epsilon")
+        for argument in user.inputs.get(_DIVISORS.get(user.type, ""), ()):
+            if not guarded and op in wiring.origins(argument):
+                return user
+    return None
+
+
+def _floats(function: Function, argument: Argument) -> Array | None:
+    constant = function.constant(argument)
+    if constant and isinstance(constant.type, TensorType) and constant.type.dtype.is_float:
+        return constant.read()
+    return None
+
+
+def _all_finite(values: Array) -> bool:
+    if values.dtype != np.float16 or not values.size:
+        return bool(np.isfinite(values).all())
+    # Read as integers, the largest positive and negative values take one fast pass each.
+    positive, negative = values.view(np.int16).max(), values.view(np.uint16).max()
+    return bool(positive < _FP16_INFINITY and negative < 0x8000 | _FP16_INFINITY)
+
+
+def _folded(findings: list[Finding]) -> list[Finding]:
+    folded: dict[str, Finding] = {}
+    for finding in findings:
+        first = folded.setdefault(finding.rule.id, finding)
+        if finding.op and finding.op not in (first.op, *first.repeats):
+            folded[finding.rule.id] = replace(first, repeats=(*first.repeats, finding.op))
+    return list(folded.values())

@@ -1,0 +1,116 @@
+"""Decides which story one trial tells, and gathers the findings that go with it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from anescope.diagnosis import constant_rules, rules
+from anescope.diagnosis.accuracy import OutputError, Truth, judge
+from anescope.diagnosis.constants import check_constants
+from anescope.diagnosis.expected import fitted
+from anescope.diagnosis.headroom import Headroom, WatchedEngine, advisories, tightest
+from anescope.diagnosis.healing import Cure
+from anescope.diagnosis.invalid import spoiled, spoiled_outputs, trace_invalid
+from anescope.diagnosis.precision import Fault, diagnose_engine, diagnose_fp16
+from anescope.diagnosis.survey import Survey, survey
+from anescope.diagnosis.trial import Trial
+from anescope.engine.arithmetic import AneNumerics
+from anescope.engine.chips import Target
+from anescope.findings import Finding
+from anescope.interpreter.numerics import FP16, Numerics
+from anescope.phrases import count, percent
+
+Story = Literal["fine", "wrong_in_fp16", "wrong_on_ane", "wrong_in_fp32"]
+
+
+@dataclass(frozen=True)
+class Examination:
+    story: Story
+    outputs: tuple[OutputError, ...]
+    findings: tuple[Finding, ...]
+    headroom: tuple[Headroom, ...]
+    survey: Survey
+    cure: Cure | None
+    """For a fault of precision, the ops that heal it when they are computed wider."""
+
+
+def examine(
+    trial: Trial, expected: Truth | None, numerics: Sequence[str], target: Target, tolerance: float
+) -> Examination:
+    """Judge each of the narrow `numerics` against `expected`, or against fp32 without it."""
+    function = trial.function
+    engine = AneNumerics(function, target)
+    watched = WatchedEngine(engine, function)
+    policies: dict[str, Numerics] = {"fp16": FP16, "ane": watched}
+    warnings = check_constants(function)
+    surveyed = survey(trial, {name: policies[name] for name in numerics})
+    truth = surveyed.wide if expected is None else fitted(function, expected, surveyed.wide)
+    outputs = _judged(trial, truth, surveyed)
+
+    def error(name: str) -> float:
+        return max((output.error for output in outputs if output.numerics == name), default=0.0)
+
+    def fault(name: str) -> Fault:
+        return Fault(trial, truth, surveyed, error(name), tolerance)
+
+    if error("ane") > tolerance >= error("fp32") and "fp16" not in numerics:
+        # Only IEEE fp16 can tell whether the engine is to blame.
+        surveyed = survey(trial, policies)
+        outputs = _judged(trial, truth, surveyed)
+
+    story: Story
+    cure, limits = None, []
+    if error("fp32") > tolerance:
+        story, findings = "wrong_in_fp32", (_prior_fault(fault("fp32"), expected, warnings),)
+    elif error("fp16") > tolerance:
+        diagnosis = diagnose_fp16(fault("fp16"))
+        story, findings, cure = "wrong_in_fp16", diagnosis.findings, diagnosis.cure
+    elif error("ane") > tolerance:
+        diagnosis = diagnose_engine(fault("ane"), engine)
+        story, findings, cure = "wrong_on_ane", diagnosis.findings, diagnosis.cure
+    else:
+        limits = tightest(function, surveyed, watched.tightest)
+        story, findings = "fine", (*advisories(function, surveyed, limits), *_states(surveyed))
+    told = {finding.rule for finding in findings}
+    findings += tuple(warning for warning in warnings if warning.rule not in told)
+    return Examination(story, outputs, findings, tuple(limits), surveyed, cure)
+
+
+def _judged(trial: Trial, truth: Truth, surveyed: Survey) -> tuple[OutputError, ...]:
+    function = trial.function
+    wide = judge(function, "fp32", truth, surveyed.wide)
+    if truth is surveyed.wide:  # measured against itself, it can be wrong only by not being finite
+        wide = [
+            replace(output, error=math.inf, top_choice=None)
+            for output in wide
+            if spoiled(call[output.name] for call in truth)
+        ]
+        if wide:
+            return tuple(wide)
+    narrow = (judge(function, name, truth, outputs) for name, outputs in surveyed.narrow.items())
+    return (*wide, *(output for outputs in narrow for output in outputs))
+
+
+def _prior_fault(fault: Fault, expected: Truth | None, warnings: list[Finding]) -> Finding:
+    if math.isinf(fault.error) and spoiled_outputs(fault.survey.wide):
+        truth = None if expected is None else fault.truth
+        return trace_invalid(fault.trial, fault.survey, warnings, truth)
+    message = (
+        f"With no rounding at all, the output is still {percent(fault.error)} from what was "
+        "expected, so precision is not the cause."
+    )
+    for warning in warnings:
+        if warning.rule is constant_rules.INFINITE_WEIGHT:
+            return replace(warning, severity="error", message=f"{warning.message} {message}")
+    return Finding(
+        rules.WRONG_AT_FP32, "error", message, "emulated", evidence={"error": fault.error}
+    )
+
+
+def _states(surveyed: Survey) -> Iterator[Finding]:
+    for name, places in surveyed.damaged_states.items():
+        message = f"After the last call, {name!r} is not finite in {count(places, 'place')}."
+        yield Finding(rules.DAMAGED_STATE, "warning", message, "emulated")

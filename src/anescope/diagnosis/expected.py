@@ -1,0 +1,101 @@
+"""Outputs from outside the file, such as the source model's, fitted to the function's own."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from anescope.diagnosis.accuracy import Truth
+from anescope.diagnosis.comparison import numeric
+from anescope.diagnosis.trial import Outputs, Trial
+from anescope.errors import InputError, unknown
+from anescope.files import StrPath
+from anescope.formats.inputs import read_arrays
+from anescope.graph import Function
+from anescope.graph.types import spell_shape
+from anescope.interpreter.values import Array, Value, held
+from anescope.phrases import count
+
+Expected = Mapping[str, Any] | StrPath
+Expectations = Expected | Sequence[Expected] | None
+
+
+def read_truths(trials: Sequence[Trial], expect: Expectations) -> list[Truth | None]:
+    """One file or mapping for each sample; for consecutive steps, one for the last will do."""
+    given: list[Any] = list(expect) if isinstance(expect, list | tuple) else [expect]
+    if expect is None or not given:
+        return [None] * len(trials)
+    calls = [call for trial in trials for call in trial.calls]
+    if any(call.generated for call in calls):
+        raise InputError("Expected outputs need the inputs that gave them; pass those with -i.")
+    known = [_named(trials[0].function, source) for source in given]
+    if len(trials) == len(known) == 1:
+        return [[*([{}] * (len(calls) - 1)), known[0]]]
+    if len(known) != len(calls):
+        raise InputError(
+            f"There are {count(len(calls), 'sample')} but {count(len(known), 'set')} of expected "
+            "outputs; give one for each, in the same order."
+        )
+    return [known] if len(trials) == 1 else [[outputs] for outputs in known]
+
+
+def fitted(function: Function, truth: Truth, wide: Sequence[Outputs]) -> Truth:
+    """The truth in the form of the graph's own outputs, or an error that says how they differ."""
+    return [
+        {name: _fit(function, name, value, ours[name]) for name, value in known.items()}
+        for known, ours in zip(truth, wide, strict=True)
+    ]
+
+
+def _named(function: Function, source: Expected) -> Outputs:
+    given = dict(read_arrays(source) if isinstance(source, str | os.PathLike) else source)
+    outputs = function.body.outputs
+    if len(given) == len(outputs) == 1:  # a source model rarely knows Core ML's name for it
+        given = dict(zip(outputs, given.values(), strict=True))
+    if not given.keys() & set(outputs):
+        raise unknown("output", next(iter(given), ""), outputs)
+    for name in given.keys() - set(outputs):
+        # What `run` saves beside the outputs: taps, labels and single steps.
+        if name not in function.types and not any(part in outputs for part in _parts(name)):
+            raise unknown("output", name, outputs)
+    known = {name: _as_value(given[name]) for name in outputs if name in given}
+    known.pop(function.signature.predicted_label or "", None)
+    if all(numeric(value) is None for value in known.values()):
+        raise InputError("The expected outputs hold no numbers to compare, such as probabilities.")
+    return known
+
+
+def _parts(name: str) -> list[str]:
+    return name.replace(":", "/").replace(".", "/").split("/")
+
+
+def _as_value(value: Any) -> Value:
+    if hasattr(value, "detach"):  # a PyTorch tensor
+        value = value.detach().cpu().double().numpy()
+    return held(value if isinstance(value, dict) else np.asarray(value))
+
+
+def _fit(function: Function, name: str, expected: Value, ours: Value) -> Value:
+    if isinstance(expected, dict) and isinstance(ours, dict):
+        if missing := [label for label in ours if label not in expected]:
+            raise InputError(f"The expected {name!r} lacks the label {missing[0]!r}.")
+        return {label: expected[label] for label in ours}
+    wanted, given = numeric(ours), numeric(expected)
+    if wanted is None or given is None:
+        return expected
+    feature = next((f for f in function.signature.outputs if f.name == name), None)
+    if feature and feature.kind == "image" and given.ndim == 3 and given.shape[2] == 3:
+        given = given[..., :: -1 if feature.color_space == "BGR" else 1].transpose(2, 0, 1)
+    if _without_ones(given) != _without_ones(wanted):
+        raise InputError(
+            f"The expected {name!r} has shape {spell_shape(given.shape)}, but the model gives "
+            f"{spell_shape(wanted.shape)}."
+        )
+    return given.reshape(wanted.shape)
+
+
+def _without_ones(array: Array) -> list[int]:
+    return [size for size in array.shape if size != 1]

@@ -1,0 +1,106 @@
+"""The faults that `check` can name, apart from the Neural Engine's own and those in constants."""
+
+from __future__ import annotations
+
+from anescope.findings import rule
+
+_IEEE = "IEEE 754 binary16; coremltools' guide, Typed Execution"
+
+OVERFLOW = rule(
+    "overflow",
+    title="A value is too large for fp16",
+    explanation="""fp16 ends at 65,504, and anything larger becomes infinity. A square gets there
+        from 256 and an exponential from 11.09. The output need not show it: the reciprocal root of
+        infinity is 0, so a normalisation can erase a whole row and leave everything finite.""",
+    remedy="Scale the values down before this op and back up after it, or keep the ops in fp32.",
+    source=_IEEE,
+)
+UNDERFLOW = rule(
+    "underflow",
+    title="A value is too small for fp16",
+    explanation="""Below 6.1e-5 fp16 loses a bit of precision with each halving, and below 3e-8
+        it gives zero. That is harmless in a sum, but ruins a divisor, a root or a logarithm.""",
+    remedy="Scale the values up before this op and back down after it, or keep the ops in fp32.",
+    source=_IEEE,
+)
+LOST_INTEGERS = rule(
+    "lost-integer-precision",
+    title="Whole numbers are rounded by fp16",
+    explanation="""fp16 holds every whole number only up to 2,048, then every second, and from
+        4,096 every fourth. A position or an index is then off by a small fraction of itself, which
+        is everything to a sine, a comparison or a look-up.""",
+    remedy="""Keep the numbers as integers and look the result up in a precomputed table, or pass
+        the result in as an input.""",
+    source=_IEEE,
+)
+INTEGER_NARROWING = rule(
+    "integer-narrowing",
+    title="An integer does not fit in 16 bits",
+    explanation="""The converter narrows int32 tensors around gather and topk to 16 bits without
+        knowing their range. int16 ends at 32,767 and uint16 at 65,535. anescope wraps what lies
+        beyond, as C does; what a device does may depend on the backend.""",
+    remedy="""Remove the pass at conversion: pipeline = ct.PassPipeline.DEFAULT;
+        pipeline.remove_passes({"common::add_int16_cast"}).""",
+    source="coremltools' add_int16_cast pass",
+)
+CANCELLATION = rule(
+    "cancellation",
+    title="Nearly equal values are subtracted",
+    explanation="""fp16 keeps about three digits. Where two terms share those digits, their
+        difference is nothing but rounding error. Variance as E[x²] - E[x]² is the usual case.""",
+    remedy="""Subtract first and square afterwards, as in mean((x - mean(x))²), or keep the terms
+        in fp32 up to the subtraction.""",
+    source=_IEEE,
+)
+LOST_PRECISION = rule(
+    "lost-precision",
+    title="Three digits are not enough here",
+    explanation="""Nothing overflows or vanishes, but a later op magnifies ordinary rounding: the
+        sine of a large angle, the exponential of a large score, a threshold, or a long running sum
+        whose terms are too small to move it.""",
+    remedy="Reduce the value's range before rounding it, precompute it, or keep the ops in fp32.",
+    source=_IEEE,
+)
+INVALID_OPERATION = rule(
+    "invalid-operation",
+    title="An op gives NaN or infinity at any precision",
+    explanation="""The output is not finite even with no rounding at all, so the fault is in the
+        graph, its constants or the input: 0/0, 0 times infinity, or the root of a negative
+        number.""",
+    remedy="Guard the op in the source model, with a floor that fp16 can hold, such as 1e-4.",
+    source="IEEE 754, invalid operations and division by zero",
+)
+WRONG_AT_FP32 = rule(
+    "wrong-at-fp32",
+    title="The file is wrong before any rounding",
+    explanation="""Run with no rounding, the model still misses the expected outputs. Compute
+        precision is not the cause, and neither fp32 ops nor other compute units will help. Look at
+        the conversion, the compression of the weights, or the preparation of the input.""",
+    remedy="Pass the source or an uncompressed model with --against, to find where they part.",
+    source="Comparison with the outputs that you supplied",
+)
+THIN_HEADROOM = rule(
+    "thin-headroom",
+    title="A value comes close to a limit",
+    explanation="""This input works, but some value is within a factor of two of a limit of fp16 or
+        of the Neural Engine. A longer or louder input may pass it.""",
+    remedy="Try harder inputs with --stress, or scale the values down.",
+    source=_IEEE,
+)
+HARMLESS_OVERFLOW = rule(
+    "harmless-overflow",
+    title="A value overflows without harming the output",
+    explanation="""Infinity is sometimes the right answer: a masked score, or the denominator of a
+        sigmoid. It did no harm on this input. A mask does harm once it covers a whole row, as
+        padding on the left can.""",
+    remedy="Try other padding with --stress. Masks of -1e4 stay finite.",
+    source=_IEEE,
+)
+DAMAGED_STATE = rule(
+    "damaged-state",
+    title="A state is left holding NaN or infinity",
+    explanation="""The outputs of these calls are fine, but a later call that reads this part of
+        the state will not be.""",
+    remedy="Pass more steps with -i, so that the damage reaches an output and can be traced.",
+    source=_IEEE,
+)

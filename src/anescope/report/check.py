@@ -1,0 +1,156 @@
+"""The verdict of `check`, then the evidence."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from rich.text import Text
+
+from anescope.diagnosis.accuracy import OutputError, TopChoice
+from anescope.diagnosis.check import Check
+from anescope.phrases import count, number, percent
+from anescope.profiling.summary import PlacementSummary
+from anescope.report import findings
+from anescope.report.json import document
+from anescope.report.terminal import View, fields, heading, table, text
+
+STORIES = {
+    "fine": "is within tolerance",
+    "wrong_in_fp16": "is wrong in any fp16, on the Neural Engine or off it",
+    "wrong_on_ane": "is right in IEEE fp16, but wrong on the Neural Engine",
+    "wrong_in_fp32": "is wrong even in fp32",
+}
+_SHOWN_ROWS = 12
+_SHOWN_FALLBACKS = 3
+
+
+def headline(check: Check) -> str:
+    which = f" ({check.function})" if len(check.model.functions) > 1 else ""
+    inputs = " on generated inputs" if check.generated_inputs else ""
+    if check.samples:
+        failing = sum(score.worst > check.tolerance for score in check.samples)
+        total = count(len(check.samples), "sample")
+        inputs = f", for {failing} of {total}" if failing else f" for all {total}"
+    return f"{check.model.path.name}{which} {STORIES[check.story]}{inputs}."
+
+
+def show(check: Check) -> View:
+    faulty = check.verdict == "faulty"
+    verdict = ("FAULTY", "bold red") if faulty else ("OK", "bold green")
+    yield Text.assemble(verdict, "  ", text(headline(check), "bold"))
+    yield from findings.show(f for f in check.findings if f.severity == "error")
+    yield from _outputs(check)
+    yield from _samples(check)
+    yield from _headroom(check)
+    lesser = (f for f in check.findings if f not in check.placement.findings)
+    yield from findings.show(f for f in lesser if f.severity != "error")
+    yield from _placement(check)
+    if check.notes:
+        yield ""
+        yield from (text(note, "dim") for note in check.notes)
+    if faulty:
+        yield text("")
+        yield text(f"More: anescope explain {check.findings[0].rule.id}", "dim")
+
+
+def to_json(check: Check) -> dict[str, Any]:
+    body = {
+        "function": check.function,
+        "verdict": check.verdict,
+        "story": check.story,
+        "findings": check.findings,
+        "basis": "emulated",
+        "chip": check.target.chip.name,
+        "tolerance": check.tolerance,
+        "reference": check.reference,
+        "sample": check.sample,
+        "generated_inputs": check.generated_inputs,
+        "outputs": check.outputs,
+        "samples": check.samples,
+        "headroom": check.headroom,
+        "placement": _placement_json(check.placement),
+        "notes": check.notes,
+    }
+    return document("check", check.model.path, body)
+
+
+def top_choice(choice: TopChoice | None) -> str:
+    if choice is None:
+        return ""
+    if not choice.changed:
+        return f"same ({choice.expected})" if choice.rows == 1 else f"same in {choice.rows} rows"
+    change = f"{choice.expected} became {'NaN' if choice.actual is None else choice.actual}"
+    return change if choice.rows == 1 else f"changed in {choice.changed} of {choice.rows} rows"
+
+
+def _outputs(check: Check) -> View:
+    if not check.outputs:
+        return
+    basis = f"against {check.reference}; tolerance {percent(check.tolerance)}; emulated"
+    yield heading("Output error", basis)
+    shown = check.outputs
+    if len(shown) > _SHOWN_ROWS:
+        shown = tuple(sorted(shown, key=lambda output: -output.error)[:_SHOWN_ROWS])
+    width = 4 if any(output.top_choice for output in shown) else 3
+    rows = (
+        (output.name, output.numerics, _error(output, check), top_choice(output.top_choice))[:width]
+        for output in shown
+    )
+    yield table(["output", "numerics", ">error", "top choice"][:width], rows)
+    if hidden := len(check.outputs) - len(shown):
+        yield text(f"and {hidden} with less error", "dim")
+
+
+def _error(output: OutputError, check: Check) -> Text:
+    spelled = percent(output.error)
+    if math.isinf(output.error) and output.nonfinite:
+        spelled = f"{output.nonfinite:,} non-finite"
+    return text(spelled, "red" if output.error > check.tolerance else "")
+
+
+def _samples(check: Check) -> View:
+    if not check.samples:
+        return
+    yield heading("Samples", f"the worst first; the rest of this report is about {check.sample}")
+    numerics = sorted({name for score in check.samples for name in score.errors}, reverse=True)
+    rows = (
+        (score.name, *(percent(score.errors.get(name)) for name in numerics))
+        for score in check.samples[:_SHOWN_ROWS]
+    )
+    yield table(["sample", *(f">{name}" for name in numerics)], rows)
+    if len(check.samples) > _SHOWN_ROWS:
+        yield text(f"and {len(check.samples) - _SHOWN_ROWS} with less error", "dim")
+
+
+def _headroom(check: Check) -> View:
+    if check.headroom:
+        yield heading("Tightest margins", "emulated")
+        rows = (
+            (h.limit, number(h.value), number(h.bound), percent(h.used), h.op.name)
+            for h in check.headroom
+        )
+        yield table(["limit", ">reached", ">of", ">used", "at"], rows)
+
+
+def placement_sentence(placement: PlacementSummary) -> str:
+    sentence = (
+        f"{placement.ane_ops:,} of {count(placement.total_ops, 'op')} run on the Neural Engine, "
+        f"with {count(placement.interruptions, 'interruption')}"
+    )
+    latency = placement.latency
+    return f"{sentence}, in about {number(latency.ms)} ms." if latency else f"{sentence}."
+
+
+def _placement(check: Check) -> View:
+    yield heading("Placement", f"predicted for {check.target.label}; anescope profile has more")
+    yield text(placement_sentence(check.placement))
+    for finding in check.placement.findings[:_SHOWN_FALLBACKS]:
+        subject = f"{finding.op.name} ({finding.op.type})" if finding.op else "The model"
+        others = f" and {len(finding.repeats)} more" if finding.repeats else ""
+        yield fields([("-", f"{subject}{others}: {finding.rule.title}.")])
+
+
+def _placement_json(placement: PlacementSummary) -> dict[str, Any]:
+    figures = {name: value for name, value in vars(placement).items() if name != "findings"}
+    return {"basis": "predicted", **figures}
