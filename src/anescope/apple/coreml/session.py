@@ -1,0 +1,172 @@
+"""A child that holds Core ML, with a scratch folder and a cache of its own."""
+
+from __future__ import annotations
+
+import itertools
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from anescope.apple.child import Child, ChildError
+from anescope.apple.coreml import messages, planning, worker
+from anescope.apple.coreml.worker import Feed, Loadable
+from anescope.apple.plans.matching import PlanError, matched, named_by_layer
+from anescope.engine.plan import ComputeUnits, Plan
+from anescope.errors import InputError, ModelError, unknown
+from anescope.formats import write_package
+from anescope.formats.inputs import Sample, present_inputs
+from anescope.formats.locating import locate
+from anescope.graph import Function, Model
+from anescope.interpreter.values import Array
+from anescope.progress import announce
+
+T = TypeVar("T")
+
+COMPUTE_UNITS: tuple[ComputeUnits, ...] = ("cpu", "gpu", "ane", "all")
+TIMEOUT_S = 900.0
+"""For each step. Compiling one model for the engine has taken 229 s (the M6 study, on an M4)."""
+PLANS_SINCE = (14, 4)
+
+
+class Session:
+    def __init__(self, timeout_s: float = TIMEOUT_S) -> None:
+        self._timeout_s = timeout_s
+        self._scratch = tempfile.TemporaryDirectory(prefix="anescope-", ignore_cleanup_errors=True)
+        self._child: Child | None = None
+        self._serial = itertools.count()
+        self.folder = Path(self._scratch.name)
+        self.home = self.folder / "home"
+        """Core ML caches under the home folder, so this one starts cold and spares the user's."""
+        self.home.mkdir()
+        self.engine_failure: str | None = None
+        """The compiler's message, if it could not compile a model for the Neural Engine."""
+
+    @property
+    def child(self) -> Child:
+        """A fresh one takes the place of one that has crashed."""
+        if self._child and not self._child.alive:
+            self.restart()
+        if self._child is None:
+            # The second variable unmasks the log's values, and copies its lines to stderr.
+            env = {"CFFIXED_USER_HOME": str(self.home), "OS_ACTIVITY_DT_MODE": "YES"}
+            self._child = Child("Core ML", env)
+        return self._child
+
+    def call(self, doing: str, function: Callable[..., T], *arguments: Any) -> T:
+        """`doing` completes "While ...": `loading the model`."""
+        announce(f"Core ML is {doing}")
+        child = self.child
+        before = child.output()
+        try:
+            result = child.call(function, *arguments, timeout_s=self._timeout_s)
+        except ChildError as error:
+            said = messages.complaint(error.output.removeprefix(before))
+            message = f"While {doing}, {str(error).rstrip('.')}"
+            message += f"; it reported: {said}." if said and said not in message else "."
+            raise ChildError(message, error.output, error.timed_out) from error
+        if failure := messages.engine_failure(child.output().removeprefix(before)):
+            self.engine_failure = failure
+        return result
+
+    def compile(self, model: Model, *, edited: bool = False) -> tuple[Path, float | None]:
+        """The `.mlmodelc`, and the time in ms if it had to be compiled."""
+        source = None if edited else _as_shipped(model)
+        if source and source.suffix == ".mlmodelc":
+            return source, None
+        if source is None and not edited and model.kind != "ml_program":
+            raise ModelError(
+                f"Core ML cannot open {model.path} as it is; expected an .mlmodel, or an .mlmodelc "
+                "with its coremldata.bin."
+            )
+        compiled = self.folder / f"model{next(self._serial)}.mlmodelc"
+        package = compiled.with_suffix(".mlpackage")
+        if source is None:
+            write_package(model, package)
+        try:
+            paths = str(source or package), str(compiled)
+            return compiled, self.call("compiling the model", worker.compile_model, *paths)
+        finally:
+            shutil.rmtree(package, ignore_errors=True)
+
+    def plan(self, loadable: Loadable, function: Function) -> Plan:
+        """MLComputePlan's devices and costs, for each of the function's ops."""
+        found = tuple(self.call("planning the model", planning.compute_plan, loadable))
+        notes: tuple[str, ...] = ()
+        if any(placement.type == planning.LAYER for placement in found):
+            found = named_by_layer(found, function)
+            notes = ("Core ML gives devices for the layers of a legacy network, but no costs.",)
+        units = loadable.compute_units
+        plan = Plan(function.name, found, "apple_estimate", "MLComputePlan", units, notes=notes)
+        try:
+            return matched(plan, function, partial=True)
+        except PlanError as error:
+            raise ChildError(f"Core ML's plan cannot be used: it {error}.") from error
+
+    def restart(self) -> None:
+        if self._child:
+            self._child.close()
+            self._child = None
+
+    def close(self) -> None:
+        self.restart()
+        self._scratch.cleanup()
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def loadable(compiled: Path, model: Model, function: Function, units: ComputeUnits) -> Loadable:
+    if units not in COMPUTE_UNITS:
+        raise unknown("choice of compute units", units, COMPUTE_UNITS)
+    return Loadable(str(compiled), units, function.name if len(model.functions) > 1 else None)
+
+
+def feed(function: Function, inputs: Mapping[str, Array], state: Mapping[str, Array]) -> Feed:
+    """The graph's tensors as coremltools takes them."""
+    presented = present_inputs(function, Sample("inputs", inputs, (), False))
+    arrays: dict[str, Any] = {}
+    images = {}
+    for feature in function.signature.inputs:
+        if (value := presented.get(feature.name)) is None:
+            if not feature.optional:
+                raise InputError(f"The input {feature.name!r} is missing.")
+        elif feature.kind == "image":
+            images[feature.name] = value
+        elif feature.kind in ("scalar", "string"):
+            arrays[feature.name] = value.item()
+        else:
+            arrays[feature.name] = _multiarray(value)
+    return Feed(arrays, images, {name: _multiarray(tensor) for name, tensor in state.items()})
+
+
+def _multiarray(array: Array) -> Array:
+    """MLMultiArray has few types, and at least one axis."""
+    if array.dtype.kind == "f":
+        return np.ascontiguousarray(array, np.float32)
+    return np.ascontiguousarray(array, np.int8 if array.dtype == np.int8 else np.int32)
+
+
+def _as_shipped(model: Model) -> Path | None:
+    """The model's own files, if Core ML can take them as they are."""
+    built_in_memory = model.kind == "ml_program" and model.origin is None
+    if not model.path.exists() or (built_in_memory and model.format != "mlmodelc"):
+        return None
+    location = locate(model.path)
+    files = location.files.absolute()
+    if files.suffix != f".{location.format}":
+        return None
+    usable = {
+        "mlpackage": (files / "Manifest.json").is_file(),
+        # A program's weights lie beside a bare spec, where the compiler does not look.
+        "mlmodel": model.kind != "ml_program",
+        # Core ML aborts on a folder without this file (apple/coremltools, issue 2757).
+        "mlmodelc": (files / "coremldata.bin").is_file(),
+    }
+    return files if usable.get(location.format) else None
