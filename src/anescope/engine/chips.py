@@ -136,4 +136,6 @@ class Target:
                 f"There is no chip {chip!r}; expected m1 to m6 or a14 to a19, "
                 "with the size after a hyphen, as in m5-pro."
             )
-        return cls(CHIPS[key], System.named(os))
+        system = System.named(os)
+        # A phone runs no macOS, so it gets the iOS that has the same Core ML.
+        return cls(CHIPS[key], System("ios", system.release) if key[0] == "a" else system)

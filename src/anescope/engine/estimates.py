@@ -7,6 +7,7 @@ about 200 times too cheap. The rates here are read off the M4's analytics.mil fi
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from anescope.engine import families
@@ -53,7 +54,9 @@ _SMALL_LINEAR_CEILING_MS = 0.2
 
 
 def estimate(site: Site, work: Work) -> Estimate:
-    ane, cpu = _roofs(site)
+    ane, cpu = roofs = _roofs(site)
+    if roofs is _DEPTHWISE:
+        work = replace(work, weight_bytes=0)  # Its rates are read from its activations alone.
     cpu_ms = cpu.ms(work)
     if site.op.type == "linear":
         small_ms = work.flops / _SMALL_LINEAR_GFLOPS / 1e6

@@ -19,6 +19,11 @@ from anescope.errors import InputError
 from anescope.graph.model import Block, Function, Op
 from anescope.phrases import count
 
+NO_GPU_RULE = (
+    "No validated rule predicts what Core ML gives the GPU, so this is the plan for the CPU and "
+    "the Neural Engine; the GPU may take any op."
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Forecast:
@@ -80,10 +85,14 @@ def forecast(function: Function, target: Target, *, use_ane: bool = True) -> lis
 
 
 def predict_plan(function: Function, target: Target, compute_units: ComputeUnits = "ane") -> Plan:
-    if compute_units == "gpu":
-        raise InputError("No rule predicts placement on the GPU; profile on a Mac to see it.")
+    require_predictable(compute_units)
     forecasts = forecast(function, target, use_ane=compute_units != "cpu")
     return plan_of(forecasts, function, target, compute_units)
+
+
+def require_predictable(compute_units: ComputeUnits) -> None:
+    if compute_units == "gpu":
+        raise InputError("No rule predicts placement on the GPU; profile on a Mac to see it.")
 
 
 def plan_of(
@@ -96,7 +105,7 @@ def plan_of(
         basis="predicted",
         source=f"rules for {target.label}",
         compute_units=compute_units,
-        notes=tuple(_caveats(forecasts, target, compute_units)),
+        notes=(*([NO_GPU_RULE] if compute_units == "all" else []), *caveats(forecasts, target)),
     )
 
 
@@ -129,21 +138,17 @@ def _placement(one: Forecast, total_ms: float) -> Placement:
     )
 
 
-def _caveats(forecasts: Sequence[Forecast], target: Target, units: ComputeUnits) -> Iterator[str]:
-    if units == "all":
-        yield (
-            "No validated rule predicts what Core ML gives the GPU, so this is the plan for the "
-            "CPU and the Neural Engine; the GPU may take any op shown on the CPU."
-        )
+def caveats(forecasts: Sequence[Forecast], target: Target) -> Iterator[str]:
+    """What limits the forecasts, as sentences for the user."""
     if any(one.site.is_untyped for one in forecasts):
         yield (
             "Legacy networks are placed by an older planner, of which there is no recording; "
             "their layers are judged as the ML Program ops that they equal, in fp16."
         )
     if unsized := sum(one.work is None for one in forecasts):
-        yield f"The times leave out {count(unsized, 'op')} whose shapes are not known."
+        yield f"Predicted times leave out {count(unsized, 'op')} whose shapes are not known."
     if any(one.depth for one in forecasts):
-        yield "The times count every branch once, and one turn of each loop."
+        yield "Times count every branch once, and one turn of each loop."
     if target.chip.proxy:
         proxy = Target.named(target.chip.proxy).chip.label
         yield f"The {target.chip.label} has no published rates, so it borrows the {proxy}'s."

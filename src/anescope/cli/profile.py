@@ -1,0 +1,119 @@
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from anescope.cli import options
+from anescope.cli.output import Output, reporting
+from anescope.errors import InputError
+
+
+@click.command()
+@options.model
+@options.function
+@click.option("--all-functions", is_flag=True, help="Profile every function.")
+@click.option("--list-functions", is_flag=True, help="Only list the functions.")
+@click.option(
+    "--chip",
+    "chips",
+    multiple=True,
+    metavar="CHIP",
+    help="Such as m1, m5-pro or a18; several go side by side. Default: this Mac's, or m4.",
+)
+@click.option("--os", metavar="OS", help="Such as macos15 or ios18. Default: as --chip; macos27.")
+@click.option("--predict", is_flag=True, help="Use the rules, even on a Mac.")
+@click.option("--plan", type=options.PATH, metavar="FILE", help="Use a recorded plan or log.")
+@click.option(
+    "-a/-c",
+    "--all/--cpu-ane",
+    "use_gpu",
+    default=False,
+    help="Allow the GPU too, or only the CPU and the ANE (the default).",
+)
+@click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="NAME=DIMS",
+    help="The shape of a flexible input, such as ids=1x128; repeatable.",
+)
+@click.option(
+    "--interrupt-ms",
+    "--interrupt-boundary-ms",
+    type=float,
+    default=0.125,
+    show_default=True,
+    metavar="MS",
+    help="The penalty for each change of device, which ranks interruptions.",
+)
+@click.option(
+    "--baseline",
+    type=options.PATH,
+    metavar="OLD.json",
+    help="Compare with a saved profile, and exit 1 on a regression.",
+)
+@reporting
+def profile(
+    output: Output,
+    model: Path,
+    function: str | None,
+    all_functions: bool,
+    list_functions: bool,
+    chips: Sequence[str],
+    use_gpu: bool,
+    shapes: Sequence[str],
+    baseline: Path | None,
+    **given: Any,
+) -> int:
+    """Show where each op runs, why, and what it costs.
+
+    On a Mac this asks Core ML and times real predictions. Anywhere else, and for any other chip,
+    it predicts from the graph alone.
+
+    \b
+    Examples:
+      anescope profile Model.mlpackage
+      anescope profile Model.mlpackage --chip m1,m4,a18 --shape ids=1x128
+      anescope profile Model.mlpackage --plan analytics.mil
+      anescope profile Model.mlpackage --predict --baseline old.json
+    """
+    from anescope.formats import load
+    from anescope.profiling import profile as profiling
+    from anescope.profiling.baseline import compare, read_baselines
+    from anescope.report import profile as report
+    from anescope.report.json import SCHEMA_VERSION
+
+    names = list(dict.fromkeys(name.strip() for listed in chips for name in listed.split(",")))
+    if sum((function is not None, all_functions, list_functions)) > 1:
+        raise InputError("Choose one of --function, --all-functions and --list-functions.")
+    if given["plan"] and (all_functions or len(names) > 1):
+        raise InputError("A recorded plan describes one function on one chip; name just one.")
+    baselines = read_baselines(baseline, newest_schema=SCHEMA_VERSION) if baseline else []
+    given |= {"shapes": dict(map(_shape, shapes)), "compute_units": "all" if use_gpu else "ane"}
+    loaded = load(model)
+    default = loaded.function(function).name
+    if list_functions:
+        output.emit(report.show_functions(loaded), report.functions_json(loaded))
+        return 0
+    profiles = [
+        profiling.profile(loaded, function=name, chip=chip, **given)
+        for name in dict.fromkeys([default, *loaded.functions] if all_functions else [default])
+        for chip in names or [None]
+    ]
+    comparisons = [compare(one, baselines) for one in profiles if baselines]
+    output.emit(
+        report.show(*profiles, comparisons=comparisons),
+        report.to_json(*profiles, comparisons=comparisons),
+    )
+    return int(any(comparison.regressed for comparison in comparisons))
+
+
+def _shape(setting: str) -> tuple[str, tuple[int, ...]]:
+    match = re.fullmatch(r"(.+)=[\[(]?([1-9]\d{0,9}(?:[x,] ?[1-9]\d{0,9})*)[\])]?", setting)
+    if not match:
+        raise InputError(f"--shape takes NAME=DIMS, as in ids=1x128, not {setting!r}.")
+    return match[1], tuple(map(int, re.findall(r"\d+", match[2])))

@@ -1,0 +1,166 @@
+"""What changed since a saved profile, and whether that is a regression."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from anescope.errors import InputError
+from anescope.files import StrPath
+from anescope.profiling.profile import Profile
+from anescope.profiling.rows import OpRow
+from anescope.version import __version__
+
+PREDICTED_TOLERANCE = 0.05
+MEASURED_TOLERANCE = 0.10
+"""How much slower is a regression. Timings vary from run to run, and predictions do not."""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The part of one saved profile that a comparison needs."""
+
+    path: Path
+    version: str
+    function: str
+    chip: str
+    placement_basis: str
+    devices: Mapping[str, str | None]
+    interruptions: int
+    predicted_ms: float | None
+    measured_ms: float | None
+
+
+@dataclass(frozen=True)
+class Change:
+    figure: str
+    before: float
+    after: float
+    regressed: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    baseline: Path
+    function: str
+    chip: str
+    changes: tuple[Change, ...]
+    left: tuple[OpRow, ...]
+    """The ops that were on the Neural Engine and are not now."""
+    joined: tuple[OpRow, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def regressed(self) -> bool:
+        return any(change.regressed for change in self.changes)
+
+
+def read_baselines(path: StrPath, *, newest_schema: int) -> list[Baseline]:
+    """Each profile in a file that `anescope profile --json` wrote."""
+    path = Path(path)
+    try:
+        report = json.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read the baseline {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"The baseline {path} is not JSON in UTF-8 ({error}).") from None
+    try:
+        if (report["tool"], report["command"]) != ("anescope", "profile") or "error" in report:
+            raise ValueError
+        if report["schema"] > newest_schema:
+            raise InputError(
+                f"The baseline {path} has format {report['schema']}, and this anescope reads up "
+                f"to {newest_schema}; upgrade anescope."
+            )
+        reports = [report, *report.get("other_profiles", ())]
+        return [_baseline(path, report["version"], each) for each in reports]
+    except (LookupError, TypeError, ValueError):
+        raise InputError(
+            f"The baseline {path} is not a complete profile; save one with anescope profile --json."
+        ) from None
+
+
+def _baseline(path: Path, version: str, report: Mapping[str, Any]) -> Baseline:
+    predicted, measured = (
+        report["predicted_latency"]["ms"],
+        report["measured_prediction"]["median_ms"],
+    )
+    return Baseline(
+        path,
+        str(version),
+        str(report["function"]),
+        str(report["target"]["chip"]),
+        str(report["basis"]["placement"]),
+        {op["name"]: op["device"] for op in report["ordered_placements"]},
+        int(report["graph_interruptions"]["graph_interruptions"]),
+        None if predicted is None else float(predicted),
+        None if measured is None else float(measured),
+    )
+
+
+def compare(profile: Profile, baselines: Sequence[Baseline]) -> Comparison:
+    """A regression is more ops off the engine, more interruptions, or a longer latency.
+
+    Ops are counted rather than matched, because converting a model again renames them.
+    """
+    old = _counterpart(profile, baselines)
+    off_before = sum(device not in ("ANE", None) for device in old.devices.values())
+    off_after = sum(op.device not in ("ANE", None) for op in profile.ops)
+    interruptions = len(profile.interruptions.ranked)
+    changes = (
+        Change("ops off the Neural Engine", off_before, off_after, off_after > off_before),
+        Change(
+            "interruptions", old.interruptions, interruptions, interruptions > old.interruptions
+        ),
+        *_latency_changes(old, profile),
+    )
+    moved = [
+        op for op in profile.ops if op.device and old.devices.get(op.name) not in (None, op.device)
+    ]
+    return Comparison(
+        old.path,
+        profile.function,
+        profile.target.chip.name,
+        changes,
+        left=tuple(op for op in moved if old.devices[op.name] == "ANE"),
+        joined=tuple(op for op in moved if op.device == "ANE"),
+        notes=tuple(_cautions(old, profile)),
+    )
+
+
+def _counterpart(profile: Profile, baselines: Sequence[Baseline]) -> Baseline:
+    chip = profile.target.chip.name
+    for old in baselines:
+        if (old.function, old.chip) == (profile.function, chip):
+            return old
+    held = ", ".join(f"{old.function!r} on {old.chip}" for old in baselines)
+    raise InputError(
+        f"The baseline {baselines[0].path} has no profile of {profile.function!r} on {chip}, "
+        f"only of {held}."
+    )
+
+
+def _latency_changes(old: Baseline, new: Profile) -> Iterator[Change]:
+    """Where both were timed, the timings decide, and the predictions only inform."""
+    timed = old.measured_ms is not None and new.measurement is not None
+    if old.predicted_ms is not None and new.latency:
+        slower = new.latency.ms > old.predicted_ms * (1 + PREDICTED_TOLERANCE)
+        yield Change(
+            "predicted latency, ms", old.predicted_ms, new.latency.ms, slower and not timed
+        )
+    if old.measured_ms is not None and new.measurement:
+        after = new.measurement.median_ms
+        slower = after > old.measured_ms * (1 + MEASURED_TOLERANCE)
+        yield Change("measured latency, ms", old.measured_ms, after, slower)
+
+
+def _cautions(old: Baseline, new: Profile) -> Iterator[str]:
+    if old.placement_basis != new.placement_basis:
+        yield "One plan is predicted and the other is Core ML's, so the rules may be what differs."
+    elif old.version != __version__ and new.placement_basis == "predicted":
+        yield f"The baseline was predicted by anescope {old.version}, whose rules may differ."
+    if old.predicted_ms is not None and new.latency is None:
+        yield "The baseline has a predicted latency, but there is none now to compare with it."

@@ -1,0 +1,138 @@
+"""`anescope.profile`: where each op runs, why, and what it costs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import get_args
+
+from anescope.engine.chips import CHIPS, Target
+from anescope.engine.plan import ComputeUnits, Device, Plan
+from anescope.engine.planner import require_predictable
+from anescope.engine.risk_rules import weight_bytes
+from anescope.engine.segmenter import SWITCH_MS
+from anescope.errors import InputError, unknown
+from anescope.files import StrPath
+from anescope.formats import as_model
+from anescope.graph.model import Function, Model
+from anescope.profiling.analysis import Analysis, analyse
+from anescope.profiling.breakdown import Measurement, Totals, by_type
+from anescope.profiling.shapes import Shapes, specialised
+
+LIVE_FROM = (14, 4)
+"""The macOS that brought MLComputePlan."""
+
+
+@dataclass(frozen=True)
+class Profile(Analysis):
+    """`target.chip` holds the roofline's constants, `peak_tflops` and `weight_gbps`."""
+
+    path: Path
+    format: str
+    size_bytes: int | None
+    """On disk; None for a model that exists only in memory."""
+    weight_bytes: int
+    function: str
+    const_ops: int
+    target: Target
+    shapes: Shapes
+    """At which the flexible inputs were taken."""
+
+    @cached_property
+    def totals(self) -> Totals:
+        return Totals.of(self.ops)
+
+    @cached_property
+    def types(self) -> Mapping[str, Totals]:
+        """By op type, the slowest first."""
+        return by_type(self.ops)
+
+    @cached_property
+    def measurement(self) -> Measurement | None:
+        return Measurement.of(self.plan.timing, self.totals)
+
+    def on(self, device: Device) -> Totals:
+        return Totals.of(op for op in self.ops if op.device == device)
+
+
+def profile(
+    model: Model | StrPath,
+    *,
+    function: str | None = None,
+    chip: str | None = None,
+    os: str | None = None,
+    plan: Plan | StrPath | None = None,
+    predict: bool = False,
+    compute_units: ComputeUnits = "ane",
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    interrupt_ms: float = SWITCH_MS,
+) -> Profile:
+    """Profile one function of a model. No weight is read, unless Core ML runs it.
+
+    The plan is the recorded one in `plan`, if given. Otherwise, on macOS 14.4 or later, it is Core
+    ML's own, with timed predictions, unless `predict`, `shapes`, `os` or another `chip` asks for
+    something that this Mac cannot show. Otherwise the rules predict it, by default for an M4 on
+    macOS 27. `compute_units` is `ane`, or `all` to allow the GPU too. `interrupt_ms` is the
+    penalty for each change of device, by which interruptions are ranked.
+    """
+    if not (math.isfinite(interrupt_ms) and interrupt_ms >= 0):
+        raise InputError(f"The interruption penalty must be 0 ms or more, not {interrupt_ms}.")
+    if compute_units not in get_args(ComputeUnits):
+        raise unknown("choice of compute units", compute_units, get_args(ComputeUnits))
+    if predict and plan is not None:
+        raise InputError("--predict and --plan are two sources of a plan; choose one.")
+    target = Target.named(chip or "m4", os or "macos27")
+    loaded = as_model(model)
+    declared = loaded.function(function)
+    sized, chosen = specialised(declared, shapes)
+    here = None if predict or plan is not None or shapes or os else _this_mac(target, chip)
+    if here:
+        target, plan = here, _measured(loaded, declared, compute_units)
+    elif plan is None:
+        require_predictable(compute_units)
+    elif not isinstance(plan, Plan):
+        from anescope.apple.plans import read_plan
+
+        plan = read_plan(plan, declared)
+    found = analyse(sized, target, plan, compute_units=compute_units, boundary_ms=interrupt_ms)
+    return Profile(
+        **vars(found),
+        path=loaded.path,
+        format=loaded.format,
+        size_bytes=_size_on_disk(loaded.path),
+        weight_bytes=weight_bytes(declared),
+        function=declared.name,
+        const_ops=len(declared.ops) - len(found.ops),
+        target=target,
+        shapes=chosen,
+    )
+
+
+def _this_mac(target: Target, wanted_chip: str | None) -> Target | None:
+    """This machine, if it can make a plan and is the one that was asked about."""
+    from anescope.apple import host
+
+    version = host.macos_version()
+    if version is None or version < LIVE_FROM:
+        return None
+    chip = host.chip()
+    if chip is None or (wanted_chip and target.chip.name != chip):
+        return None
+    # A Mac that is newer than the table is compared with the newest chip in it.
+    return Target.named(chip if chip in CHIPS else "m6", f"macos{version[0]}.{version[1]}")
+
+
+def _measured(model: Model, function: Function, compute_units: ComputeUnits) -> Plan:
+    from anescope.apple.live import measure_plan
+
+    return measure_plan(model, function, compute_units)
+
+
+def _size_on_disk(path: Path) -> int | None:
+    if not path.exists():
+        return None
+    files = path.rglob("*") if path.is_dir() else [path]
+    return sum(file.stat().st_size for file in files if file.is_file())

@@ -1,0 +1,55 @@
+"""What makes a model slow although the engine supports its ops."""
+
+from anescope.findings import rule
+
+STUDY = "751K/Apple-Neural-Engine-Microarchitecture-Study-M6"
+
+NOT_CHOSEN = rule(
+    "ane-not-chosen",
+    title="Supported, but too little work to move",
+    explanation="""Core ML charges 0.25 ms for entering and leaving the Neural Engine, and 0.375 ms
+        in the middle of a graph. It keeps ops on the CPU unless it expects to save more.""",
+    remedy="Nothing, if the model is fast enough; otherwise give each call more work.",
+    source=f"{STUDY}, notes/coreml_dispatch.md (M4)",
+)
+UNEXPLAINED = rule(
+    "ane-refused",
+    title="Refused for a reason that no rule covers",
+    explanation="""Core ML's plan says that the Neural Engine cannot run this op, and neither the
+        plan's message nor the support rules say what to change.""",
+    remedy="Try the op with other shapes or types, and please report the model.",
+    source="MLComputePlan",
+)
+SILENT_FALLBACK = rule(
+    "ane-silent-fallback",
+    title="The model ran on the CPU despite its plan",
+    explanation="""A plan comes from validating each op. Compiling the segment can still fail, and
+        Core ML then runs it on the CPU without an error.""",
+    remedy="Split the model into smaller chunks, with one state each, and profile each.",
+    source=f"{STUDY}, notes/defects.md (M6)",
+)
+SLOW_TOPK = rule(
+    "ane-slow-topk",
+    title="topk is slow on the engine",
+    explanation="""The engine takes 6 to 10 ms for a topk over a million values, about 200 times
+        what Core ML's planner expects, so the planner leaves it there.""",
+    remedy="Shrink the tensor first, or end the model before the topk and sort in the app.",
+    source=f"{STUDY}, notes/coreml_dispatch.md (M4)",
+)
+WEIGHT_BOUND = rule(
+    "ane-weight-bound",
+    title="The engine waits for its weights",
+    explanation="""Weights stream from memory at every prediction. An op that uses each only a few
+        times takes as long as its stored bytes do to arrive.""",
+    remedy="Palettize the weights to 4 bits, or to 6 if accuracy suffers.",
+    source=f"{STUDY}, section 7.5; sbryngelson/ane-guide, chapter 7 (M1)",
+)
+LAYOUT = rule(
+    "ane-layout",
+    title="Time goes into rearranging tensors",
+    explanation="""The engine sums over channels and keeps the last axis contiguous. Linear layers
+        on (batch, sequence, channels), and transposes of the last axis, copy whole tensors.
+        Rewriting DistilBERT took it from 9.89 to 3.48 ms on an A15.""",
+    remedy="Keep tensors as (batch, channels, 1, sequence), and make linear layers 1x1 convs.",
+    source="apple/ml-ane-transformers",
+)

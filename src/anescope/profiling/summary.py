@@ -1,0 +1,49 @@
+"""What leaves the Neural Engine, in brief, for the verbs whose main job is something else."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from anescope.engine.chips import Target
+from anescope.engine.latency import Latency
+from anescope.errors import ModelError
+from anescope.findings import Finding
+from anescope.graph.model import Function
+from anescope.profiling import rules
+from anescope.profiling.analysis import analyse
+from anescope.profiling.shapes import specialised
+
+_TUNING = (rules.WEIGHT_BOUND, rules.LAYOUT)
+
+
+@dataclass(frozen=True)
+class PlacementSummary:
+    """All of it is predicted."""
+
+    ane_ops: int
+    total_ops: int
+    unsupported_ops: int
+    interruptions: int
+    latency: Latency | None
+    findings: tuple[Finding, ...]
+    """Warnings and notes, never errors: a slow model is not a wrong one."""
+
+
+def placement_summary(
+    function: Function, target: Target, shapes: Mapping[str, Sequence[int]] | None = None
+) -> PlacementSummary:
+    """At `shapes`, or at the default ones. It reads no weights."""
+    # A function that cannot take its own shapes is faulty, which is for the caller to explain.
+    with suppress(ModelError):
+        function, _ = specialised(function, shapes)
+    found = analyse(function, target)
+    return PlacementSummary(
+        ane_ops=sum(op.device == "ANE" for op in found.ops),
+        total_ops=len(found.ops),
+        unsupported_ops=sum(not op.ane_supported for op in found.ops),
+        interruptions=len(found.interruptions.ranked),
+        latency=found.latency,
+        findings=tuple(finding for finding in found.findings if finding.rule not in _TUNING),
+    )
