@@ -92,6 +92,8 @@ class Function:
     """Its inputs are the function's, states among them."""
     signature: Signature
     attributes: Mapping[str, Constant] = field(default_factory=dict)
+    obstacle: str | None = None
+    """Why it can be described and profiled but not run or written, if so: a sentence."""
 
     @cached_property
     def ops(self) -> tuple[Op, ...]:

@@ -55,6 +55,8 @@ _schedules: weakref.WeakKeyDictionary[Function, Routine] = weakref.WeakKeyDictio
 
 
 def schedule(function: Function) -> Routine:
+    if function.obstacle:
+        raise ModelError(function.obstacle)
     if function not in _schedules:
         _require_kernels(function)
         _schedules[function] = _routine(function, function.body, outermost=True)
