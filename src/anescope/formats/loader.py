@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from anescope.files import StrPath
 from anescope.formats import schema
 from anescope.formats.blob import Weights
 from anescope.formats.damage import read_bytes
-from anescope.formats.description import read_metadata, read_signature
+from anescope.formats.description import read_metadata
 from anescope.formats.locating import locate
 from anescope.formats.manifest import apply_metadata, read_manifest
 from anescope.formats.proto_reader import read_program
@@ -42,7 +41,7 @@ def as_model(model: Model | StrPath) -> Model:
 
 def read_spec(spec: Message, path: Path, format: str, weights: Weights) -> Model:
     """A `Model` message, from a file or from inside a pipeline."""
-    if kind_of(spec) != "ml_program":
+    if not spec.HasField("mlProgram"):
         return _read_other_spec(spec, path, format, weights)
     functions, origin = read_program(spec, weights)
     default = spec.description.defaultFunctionName or "main"
@@ -67,27 +66,18 @@ def read_compiled(folder: Path) -> Model:
 
 def _read_other_spec(spec: Message, path: Path, format: str, weights: Weights) -> Model:
     """Every kind of spec but an ML Program."""
-    kind = kind_of(spec)
-    return Model(
-        path,
-        format,
-        kind,
-        {},
-        specification_version=spec.specificationVersion,
-        metadata=read_metadata(spec.description),
-        signature=read_signature(spec.description),
-        obstacle=f"{path} is a {kind.replace('_', ' ')}, not an ML Program.",
+    from anescope.formats.legacy.reader import read_other_spec
+
+    return read_other_spec(
+        spec, path, format, lambda stage: read_spec(stage, path, format, weights)
     )
 
 
 def _read_other_compiled(folder: Path) -> Model:
     """Every kind of compiled model but an ML Program."""
-    raise ModelError(f"{folder} has no model.mil.")
+    from anescope.formats.legacy.reader import read_other_compiled
 
-
-def kind_of(spec: Message) -> str:
-    """`ml_program`, `neural_network_classifier`, ..."""
-    return re.sub("(?=[A-Z])", "_", spec.WhichOneof("Type") or "unknown").lower()
+    return read_other_compiled(folder, read_compiled)
 
 
 def parse_spec(file: Path) -> Message:

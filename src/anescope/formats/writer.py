@@ -10,6 +10,7 @@ from anescope.files import StrPath, creating
 from anescope.formats import schema
 from anescope.formats.description import completed
 from anescope.formats.description_writer import write_description
+from anescope.formats.legacy.export import as_program
 from anescope.formats.manifest import SPEC_PATH, write_manifest
 from anescope.formats.names import fresh_name, renamed
 from anescope.formats.proto_reader import Origin
@@ -33,6 +34,7 @@ def write_package(model: Model, path: StrPath, *, force: bool = False) -> Path:
     if not model.functions:
         model.function()
     if model.kind != "ml_program":
+        model = as_program(model)
         functions = {name: _portable(function) for name, function in model.functions.items()}
         model = replace(model, functions=functions)
     with creating(path, force=force) as draft:

@@ -159,6 +159,9 @@ class Builder:
         """Add an op that already exists."""
         for block in op.blocks:
             self.scope.types.update((var.name, var.type) for var in block.inputs)
+            self.scope.types.update(
+                (v.name, v.type) for inner in block.walk() for v in inner.outputs
+            )
         self._ops.append(op)
         self.scope.add(op)
 

@@ -1,0 +1,106 @@
+"""A NeuralNetwork as a function of MIL ops: fp16 inside, between fp32 inputs and outputs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from anescope.errors import ModelError, listed
+from anescope.formats.description import completed, read_signature
+from anescope.formats.legacy import boundary
+from anescope.formats.legacy import layers as _  # noqa: F401  (importing them registers them)
+from anescope.formats.legacy.control import CONTROL_FLOW, lower_layers
+from anescope.formats.legacy.emitter import OPSET
+from anescope.formats.legacy.exactness import exact_blobs
+from anescope.formats.legacy.network import LAYERS, Network, walk
+from anescope.formats.names import renamed
+from anescope.formats.schema import Message
+from anescope.graph import Function, Signature
+from anescope.graph.builder import Builder
+
+_RECURRENT = ("biDirectionalLSTM", "gru", "simpleRecurrent", "uniDirectionalLSTM")
+_FIRST_RANK_FREE_FIELD = 600
+"""`NeuralNetworkLayer` numbers the layers that came with tensors of any rank from here on."""
+
+
+def lower_network(model: Message) -> Function:
+    """The function of a `Model` message that holds a network, a classifier or a regressor."""
+    spec, signature = getattr(model, model.WhichOneof("Type")), read_signature(model.description)
+    layers = list(walk(spec.layers))
+    _require_known(layers)
+    network = _network(spec, layers, signature)
+    sequences = _sequence_inputs(layers) if network.rank5 else set()
+    inputs = tuple(boundary.as_sequence(f) if f.name in sequences else f for f in signature.inputs)
+    for feature, declared in zip(inputs, signature.inputs, strict=True):
+        boundary.admit(network, spec, feature, len(declared.shape or ()))
+    lower_layers(network, spec.layers)
+    outputs = (
+        _classified(network, spec, signature) if model.HasField("neuralNetworkClassifier") else {}
+    )
+    for feature in signature.outputs:
+        if feature.name not in outputs:
+            outputs[feature.name] = boundary.deliver(network, feature)
+    function = network.builder.function(outputs[feature.name] for feature in signature.outputs)
+    owners = {blob: v for blob, v in network.owners.items() if blob not in {f.name for f in inputs}}
+    if clashes := [feature.name for feature in inputs if feature.name in outputs]:
+        raise ModelError(f"{listed(clashes)} cannot be both an input and an output.")
+    body = renamed(function.body, {variable: blob for blob, variable in (owners | outputs).items()})
+    return replace(
+        function, body=body, signature=completed(replace(signature, inputs=inputs), body)
+    )
+
+
+def _require_known(layers: Iterable[Message]) -> None:
+    for layer in layers:
+        kind = layer.WhichOneof("layer")
+        if kind == "custom":
+            raise ModelError(
+                f"Layer {layer.name!r} is the custom layer {layer.custom.className!r}, whose code "
+                "is in the app and not in the model."
+            )
+        if kind not in LAYERS and kind not in CONTROL_FLOW:
+            what = f"the type {kind!r}" if kind else "a type"
+            raise ModelError(f"Layer {layer.name!r} has {what} that anescope does not know.")
+
+
+def _network(spec: Message, layers: Sequence[Message], signature: Signature) -> Network:
+    builder = Builder(OPSET)
+    builder.reserve(feature.name for feature in (*signature.inputs, *signature.outputs))
+    builder.reserve(blob for layer in layers for blob in layer.output)
+    fields = (layer.DESCRIPTOR.fields_by_name[layer.WhichOneof("layer")] for layer in layers)
+    rank5 = spec.arrayInputShapeMapping == spec.imageInputShapeMapping == 0 and all(
+        field.number < _FIRST_RANK_FREE_FIELD for field in fields
+    )
+    reads = Counter(blob for layer in layers for blob in layer.input)
+    reads.update(feature.name for feature in signature.outputs)
+    reads.update(layer.loop.conditionVar for layer in layers if layer.HasField("loop"))
+
+    def needed(blob: str, outer: Message) -> bool:
+        return reads[blob] > sum(list(layer.input).count(blob) for layer in walk([outer]))
+
+    return Network(builder, exact_blobs(layers), rank5, needed)
+
+
+def _sequence_inputs(layers: Sequence[Message]) -> set[str]:
+    """The blobs from which a recurrent layer's sequence comes, as opposed to its first state."""
+    found: set[str] = set()
+    for layer in reversed(layers):
+        kind = layer.WhichOneof("layer")
+        if kind in _RECURRENT:
+            found.update(layer.input[:1])
+        elif found.intersection(layer.output) and kind not in ("permute", "sequenceRepeat"):
+            regroups = kind == "reshape" and len(layer.reshape.targetShape) == 4
+            found.update(() if regroups else layer.input)
+    return found
+
+
+def _classified(network: Network, spec: Message, signature: Signature) -> dict[str, str]:
+    label, probabilities = signature.predicted_label, signature.predicted_probabilities
+    last = [blob for layer in spec.layers[-1:] for blob in layer.output[:1]]
+    candidates = [spec.labelProbabilityLayerName, probabilities, *last]
+    blob = next((blob for blob in candidates if blob in network.blobs), None)
+    if blob is None:
+        raise ModelError("No layer makes the classifier's probabilities.")
+    results = boundary.classify(network.emitter(blob), network.blobs[blob], spec)
+    return {name: v for name, v in zip((label, probabilities), results, strict=True) if name}

@@ -1,0 +1,158 @@
+"""A pipeline as functions: one for each network in it, and `main`, which chains every stage."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from anescope.errors import ModelError, listed
+from anescope.formats.description import completed
+from anescope.formats.legacy import kinds
+from anescope.formats.legacy.emitter import OPSET, Emitter
+from anescope.formats.legacy.export import Staged
+from anescope.formats.legacy.stages import STAGES, lower_stage
+from anescope.formats.names import renamed
+from anescope.formats.schema import Message
+from anescope.graph import DType, Feature, Function, Model, Signature, TensorType, Var
+from anescope.graph.builder import Builder
+
+_REDEFINED = {
+    "crop_resize": 17,
+    "non_maximum_suppression": 17,
+    "constexpr_lut_to_dense": 18,
+    "constexpr_sparse_to_dense": 18,
+}
+"""The ops that an opset changed so much that an older one cannot be part of a newer function."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    model: Model
+    spec: Message | None = None
+
+    @property
+    def is_network(self) -> bool:
+        return self.model.kind in ("ml_program", *kinds.NETWORKS, *kinds.PIPELINES)
+
+    def function(self) -> Function:
+        """Raises ModelError, with a clause as its message, if the stage cannot be run."""
+        if self.is_network and self.model.default_function in self.model.functions:
+            return self.model.function()
+        if not self.is_network and not (self.spec and self.spec.WhichOneof("Type") in STAGES):
+            raise ModelError(f"its stage {self.name!r} is {kinds.described(self.model.kind)}")
+        try:
+            return self.model.function() if self.is_network else lower_stage(self.spec)
+        except ModelError as error:
+            cause = str(error).rstrip(".")
+            raise ModelError(
+                f"in its stage {self.name!r}, {cause[:1].lower()}{cause[1:]}"
+            ) from None
+
+
+def as_pipeline(model: Model, stages: Sequence[Stage]) -> Model:
+    """`model`, which is only described so far, with the functions of these stages."""
+    networks = {
+        stage.name: replace(stage.function(), name=stage.name)
+        for stage in stages
+        if stage.model.default_function in stage.model.functions
+    }
+    listing = ", ".join(f"{stage.name} ({stage.model.kind})" for stage in stages)
+    model = replace(model, functions=networks, metadata={**model.metadata, "stages": listing})
+    try:
+        if not any(stage.is_network for stage in stages):
+            raise ModelError(_without_network(stages))
+        main = _chained(stages, model.signature or Signature())
+    except ModelError as error:
+        advice = (
+            f"choose {listed(networks, 'or')} with -f" if networks else "`inspect` describes it"
+        )
+        whole = "as a whole" if networks else "by anescope"
+        cause = str(error).rstrip(".")
+        obstacle = f"The pipeline {model.path.name} cannot be analysed {whole}: {cause}; {advice}."
+        return replace(model, obstacle=obstacle, origin=Staged(networks))
+    functions = {"main": main, **networks}
+    return replace(model, functions=functions, obstacle=None, origin=Staged(functions))
+
+
+def _without_network(stages: Sequence[Stage]) -> str:
+    if not stages:
+        return "it has no stages"
+    telling = next((s for s in stages if s.model.kind.endswith("feature_print")), stages[-1])
+    return f"its stage {telling.name!r} is {kinds.described(telling.model.kind)}"
+
+
+def _chained(stages: Sequence[Stage], declared: Signature) -> Function:
+    functions = [stage.function() for stage in stages]
+    chain = _Chain(Builder(max(OPSET, *(function.opset for function in functions))), declared)
+    for stage, function in zip(stages, functions, strict=True):
+        chain.add(stage, function)
+    # A compiled pipeline may have lost its description. It then returns what no stage reads.
+    outputs = [feature.name for feature in declared.outputs] or chain.unread
+    if missing := [name for name in outputs if name not in chain.values]:
+        raise ModelError(f"no stage makes its output {listed(missing)}")
+    if clashes := [feature.name for feature in declared.inputs if feature.name in outputs]:
+        raise ModelError(f"{listed(clashes)} cannot be both an input and an output")
+    made = chain.builder.function(chain.result(name) for name in outputs)
+    body = renamed(made.body, chain.final_names(outputs))
+    signature = replace(declared, inputs=made.signature.inputs, states=made.signature.states)
+    obstacle = next((function.obstacle for function in functions if function.obstacle), None)
+    return replace(made, body=body, signature=completed(signature, body), obstacle=obstacle)
+
+
+class _Chain:
+    """Stages share features by name. Any other name that is taken gains the stage's as a prefix."""
+
+    def __init__(self, builder: Builder, declared: Signature) -> None:
+        self.builder = builder
+        self.values: dict[str, str] = {}
+        self.unread: list[str] = []
+        self._inputs = {feature.name: feature for feature in declared.inputs}
+        builder.reserve(feature.name for feature in (*declared.inputs, *declared.outputs))
+
+    def add(self, stage: Stage, function: Function) -> None:
+        for op in function.ops:
+            if function.opset < _REDEFINED.get(op.type, 0) <= self.builder.opset:
+                raise ModelError(f"its stages use opsets that define {op.type} differently")
+        features = {f.name: f for f in (*function.signature.inputs, *function.signature.states)}
+        names = {var.name: self._argument(var, features) for var in function.body.inputs}
+        self.unread = [name for name in self.unread if name not in names]
+        for name in function.types:
+            if name not in names:
+                free = self.builder.unique(name) == name
+                names[name] = name if free else self.builder.unique(f"{stage.name}_{name}")
+        for op in renamed(function.body, names).ops:
+            self.builder.append(op)
+        results = function.body.outputs
+        public = results if stage.is_network else [f.name for f in function.signature.outputs]
+        self.values.update(zip(public, map(names.__getitem__, results), strict=True))
+        self.unread += [name for name in public if name not in self.unread]
+
+    def result(self, name: str) -> str:
+        """An output's variable. One that merely passes another feature on is copied."""
+        if list(self.values.values()).count(self.values[name]) > 1:
+            self.values[name] = self.builder.op("identity", x=self.values[name])
+        return self.values[name]
+
+    def final_names(self, outputs: Sequence[str]) -> dict[str, str]:
+        """Each output takes its public name, from whichever earlier variable has that."""
+        moved = [name for name in outputs if self.values[name] != name]
+        earlier = {name: self.builder.unique(name) for name in moved}
+        return earlier | {self.values[name]: name for name in moved}
+
+    def _argument(self, var: Var, features: Mapping[str, Feature]) -> str:
+        if var.name not in self.values:
+            feature = features.get(var.name, Feature(var.name))
+            if public := self._inputs.get(var.name):
+                feature = replace(feature, optional=public.optional, description=public.description)
+            self.values[var.name] = self.builder.declare(feature, var.type)
+        given = self.values[var.name]
+        if not isinstance(var.type, TensorType):
+            return given
+        emit = Emitter(self.builder, var.name, DType.FP32)
+        given, wanted = emit.cast(given, var.type.dtype), var.type
+        if wanted.shape is None or self.builder.tensor_type(given).shape is None:
+            return given
+        if wanted.size is not None and wanted.size == self.builder.tensor_type(given).size:
+            return emit.reshape(given, [dim or 0 for dim in wanted.shape])
+        return emit.ranked(given, len(wanted.shape))
