@@ -24,6 +24,17 @@ from anescope.cli.output import Output, reporting
 @options.state
 @options.chip
 @options.os
+@options.on
+@options.compute_units
+@options.save
+@options.timeout
+@click.option(
+    "--recording",
+    type=options.PATH,
+    metavar="FILE",
+    help="Judge what --save or `device run` measured, with the inputs that it holds.",
+)
+@click.option("--case", metavar="NAME", help="The case, in device results that hold several.")
 @reporting
 def check(output: Output, **given: Any) -> int:
     """Is the model right on the Neural Engine? If not, name the op at fault.
@@ -35,10 +46,12 @@ def check(output: Output, **given: Any) -> int:
       anescope check Model.mlpackage -i inputs.npz
       anescope check Model.mlmodelc -i photos/ --chip a18
       anescope check Model.mlpackage -i inputs.npz --expect pytorch.npz
+      anescope check Model.mlpackage -i inputs.npz --on coreml --save mac.npz
+      anescope check Model.mlpackage --recording mac.npz
     """
     from anescope.diagnosis.check import check
     from anescope.report import check as report
 
-    result = check(**given)
+    result = check(**given, force=output.force)
     output.emit(report.show(result), report.to_json(result))
     return int(result.verdict == "faulty")

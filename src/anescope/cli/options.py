@@ -39,3 +39,25 @@ tolerance = click.option(
     show_default=True,
     help="The relative L2 error that an output may have.",
 )
+on = click.option(
+    "--on",
+    type=click.Choice(["interpreter", "coreml"]),
+    default="interpreter",
+    show_default=True,
+    help="coreml runs the model for real, on a Mac.",
+)
+compute_units = click.option(
+    "--compute-units",
+    type=click.Choice(["cpu", "gpu", "ane", "all"]),
+    help="What Core ML may use beside the CPU. Default: ane.",
+)
+save = click.option(
+    "--save", type=PATH, metavar="FILE", help="Record what Core ML computed, for check --recording."
+)
+timeout = click.option(
+    "--timeout",
+    "timeout_s",
+    type=click.FloatRange(0, 1e6, min_open=True),
+    metavar="SECONDS",
+    help="Stop Core ML if one step takes longer. Default: 900.",
+)

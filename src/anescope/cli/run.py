@@ -31,6 +31,10 @@ from anescope.cli.output import Output, reporting
 @click.option("--save-state", type=options.PATH, metavar="FILE.npz", help="Write the final state.")
 @options.chip
 @options.os
+@options.on
+@options.compute_units
+@options.save
+@options.timeout
 @reporting
 def run(output: Output, destination: Path | None, save_state: Path | None, **given: Any) -> None:
     """Run a model and look at any tensor in it.
@@ -42,6 +46,7 @@ def run(output: Output, destination: Path | None, save_state: Path | None, **giv
       anescope run Model.mlpackage -i inputs.npz -o outputs.npz
       anescope run Model.mlpackage -i image=cat.jpg --numerics ane
       anescope run Model.mlpackage --tap softmax --tap 'hidden_*' --stats
+      anescope run Model.mlpackage -i inputs.npz --on coreml --tap 'hidden_*'
     """
     from anescope.diagnosis.run import predict
     from anescope.files import require_writable
@@ -50,7 +55,7 @@ def run(output: Output, destination: Path | None, save_state: Path | None, **giv
 
     for path in filter(None, (destination, save_state)):
         require_writable(path, force=output.force)
-    ran = predict(**given)
+    ran = predict(**given, force=output.force)
     if destination:
         write_arrays(destination, ran.arrays, force=output.force)
     if save_state:

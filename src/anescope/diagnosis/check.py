@@ -5,26 +5,31 @@ from __future__ import annotations
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from anescope.diagnosis.accuracy import OutputError
 from anescope.diagnosis.examination import Story, examine
 from anescope.diagnosis.expected import Expectations, read_truths
 from anescope.diagnosis.headroom import Headroom
+from anescope.diagnosis.measuring import Source, measure
 from anescope.diagnosis.screening import SampleScore, screen
 from anescope.diagnosis.survey import TensorStats
 from anescope.diagnosis.trial import Trial
 from anescope.engine.arithmetic import kernel_note
 from anescope.engine.chips import Target
+from anescope.engine.plan import ComputeUnits
 from anescope.engine.policies import NUMERICS
 from anescope.errors import InputError, unknown
 from anescope.files import StrPath
 from anescope.findings import SEVERITIES, Finding
 from anescope.formats import as_model
-from anescope.formats.inputs import Inputs, bind_state, read_samples
+from anescope.formats.inputs import Inputs
 from anescope.graph import Model
 from anescope.interpreter.values import Array
 from anescope.profiling.summary import PlacementSummary, placement_summary
+
+if TYPE_CHECKING:
+    from anescope.diagnosis.hardware import HardwareCheck
 
 DEFAULT_TOLERANCE = 0.02
 
@@ -52,6 +57,8 @@ class Check:
     """The worst first. Empty if there was just one."""
     tensors: Mapping[str, TensorStats] = field(repr=False)
     notes: tuple[str, ...]
+    hardware: HardwareCheck | None = None
+    """What Core ML or a device measured, if either was asked for."""
 
     @property
     def verdict(self) -> Literal["ok", "faulty"]:
@@ -70,6 +77,13 @@ def check(
     chip: str = "m4",
     os: str = "macos27",
     executor: Executor | None = None,
+    on: str = "interpreter",
+    compute_units: ComputeUnits | None = None,
+    save: StrPath | None = None,
+    force: bool = False,
+    timeout_s: float | None = None,
+    recording: StrPath | None = None,
+    case: str | None = None,
 ) -> Check:
     """Judge a model's accuracy, and name the op at fault, with proof.
 
@@ -77,12 +91,17 @@ def check(
     supplies the right outputs. A model is faulty if an output's relative L2 error passes
     `tolerance`. Several `inputs` are screened, through `executor` if there is one, and the worst
     is diagnosed; for a model with a state they are consecutive steps.
+
+    `on="coreml"` also judges real Core ML, on a Mac, and `save` records what it computed.
+    `recording` judges such a file, or device results, on any machine.
     """
     narrow = narrow_numerics(numerics)
     require_tolerance(tolerance)
     model = as_model(model)
     graph, target = model.function(function), Target.named(chip, os)
-    trials = Trial.each(graph, read_samples(graph, inputs), bind_state(graph, state))
+    source = Source(on, compute_units, save, force, timeout_s, recording, case)
+    measured = measure(model, graph, inputs, state, source, target, tolerance)
+    trials = Trial.each(graph, measured.samples, measured.state)
     truths = read_truths(trials, expect)
     scores = screen(model, trials, truths, narrow, target, executor) if len(trials) > 1 else []
     worst = max(range(len(scores)), key=lambda index: scores[index].worst, default=0)
@@ -90,7 +109,7 @@ def check(
     examined = examine(trial, truths[worst], narrow, target, tolerance)
     shapes = {name: tensor.shape for name, tensor in trial.calls[-1].tensors.items()}
     placement = placement_summary(graph, target, shapes)
-    findings = (*examined.findings, *placement.findings)
+    findings = (*examined.findings, *measured.findings, *placement.findings)
     notes = [note for call in trial.calls for note in call.notes]
     notes += filter(None, [kernel_note() if "ane" in narrow else None])
     return Check(
@@ -98,7 +117,9 @@ def check(
         function=graph.name,
         target=target,
         tolerance=tolerance,
-        story=examined.story,
+        story="wrong_on_hardware"
+        if examined.story == "fine" and measured.wrong
+        else examined.story,
         reference="fp32" if truths[worst] is None else "the expected outputs",
         sample=trial.name,
         generated_inputs=trial.calls[0].generated,
@@ -109,6 +130,7 @@ def check(
         samples=tuple(sorted(scores, key=lambda score: -score.worst)),
         tensors=examined.survey.tensors,
         notes=tuple(dict.fromkeys(notes)),
+        hardware=measured.hardware,
     )
 
 

@@ -23,7 +23,7 @@ from anescope.findings import Finding
 from anescope.interpreter.numerics import FP16, Numerics
 from anescope.phrases import count, percent
 
-Story = Literal["fine", "wrong_in_fp16", "wrong_on_ane", "wrong_in_fp32"]
+Story = Literal["fine", "wrong_in_fp16", "wrong_on_ane", "wrong_in_fp32", "wrong_on_hardware"]
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ def examine(
         outputs = _judged(trial, truth, surveyed)
 
     story: Story
+    findings: tuple[Finding, ...]
     cure, limits = None, []
     if error("fp32") > tolerance:
         story, findings = "wrong_in_fp32", (_prior_fault(fault("fp32"), expected, warnings),)

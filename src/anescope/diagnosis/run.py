@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from anescope.diagnosis.measuring import Live, Source, run_live
 from anescope.diagnosis.survey import TensorStats, survey
 from anescope.diagnosis.trial import Trial
 from anescope.engine.chips import Target
+from anescope.engine.plan import ComputeUnits
 from anescope.engine.policies import policy
 from anescope.errors import InputError, unknown
 from anescope.files import StrPath
@@ -41,6 +43,7 @@ class Ran:
     """As the last call left it."""
     stats: tuple[TensorStats, ...]
     notes: tuple[str, ...]
+    live: Live | None = None
 
     @property
     def arrays(self) -> dict[str, Any]:
@@ -62,12 +65,18 @@ def run(
     taps: Iterable[str] = (),
     *,
     os: str = "macos27",
+    on: str = "interpreter",
+    compute_units: ComputeUnits | None = None,
+    save: StrPath | None = None,
+    force: bool = False,
+    timeout_s: float | None = None,
 ) -> dict[str, Any]:
     """Run a model, and return its outputs and tapped tensors by name.
 
     `inputs` maps names to arrays or images, or is a file; without it, seeded inputs are made up.
     A list gives a stateful model consecutive steps. `state` is updated in place, and a missing
-    entry starts as zeros. `taps` are tensor names, globs or op types.
+    entry starts as zeros. `taps` are tensor names, globs or op types. `on="coreml"` runs it
+    for real, on a Mac, and `save` records that for `check`.
     """
     ran = predict(
         model,
@@ -78,6 +87,11 @@ def run(
         function=function,
         state=state,
         taps=taps,
+        on=on,
+        compute_units=compute_units,
+        save=save,
+        force=force,
+        timeout_s=timeout_s,
     )
     if state is not None:
         state.update(ran.state)
@@ -95,19 +109,29 @@ def predict(
     state: Mapping[str, Array] | StrPath | None,
     taps: Iterable[str],
     stats: bool = False,
+    **where: Any,
 ) -> Ran:
-    """`run`, with everything that the command reports."""
+    """`run`, with everything that the command reports. `where` holds a `Source`'s options."""
+    source = Source(**where)
+    if source.live and numerics != "fp32":
+        raise InputError("--numerics is for the interpreter; Core ML takes --compute-units.")
     model = as_model(model)
     graph, target = model.function(function), Target.named(chip, os)
     names = select_tensors(graph, [taps] if isinstance(taps, str) else taps)
-    runner: Runner = Interpreter(graph, policy(numerics, graph, target))
     samples = read_samples(graph, inputs)
     initial = bind_state(graph, state)
     current = dict(initial)
-    predictions = tuple(
-        Prediction(sample.name, present_outputs(graph, runner.run(sample.tensors, names, current)))
-        for sample in samples
-    )
+
+    def predict_each(runner: Runner) -> tuple[Prediction, ...]:
+        return tuple(
+            Prediction(s.name, present_outputs(graph, runner.run(s.tensors, names, current)))
+            for s in samples
+        )
+
+    if source.live:
+        predictions, live = run_live(model, graph, source, predict_each)
+    else:
+        predictions, live = predict_each(Interpreter(graph, policy(numerics, graph, target))), None
     notes = [note for sample in samples for note in sample.notes]
     notes += _untaken(names, predictions)
     if numerics == "ane":
@@ -118,9 +142,8 @@ def predict(
         _stats(Trial(graph, tuple(samples), initial), numerics, target, names) if stats else ()
     )
     unique = tuple(dict.fromkeys(notes))
-    return Ran(
-        model.path, graph.name, numerics, runner.basis, predictions, current, tensors, unique
-    )
+    basis: Basis = "measured" if live else "emulated"
+    return Ran(model.path, graph.name, numerics, basis, predictions, current, tensors, unique, live)
 
 
 def select_tensors(function: Function, patterns: Iterable[str]) -> list[str]:

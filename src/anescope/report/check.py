@@ -11,7 +11,7 @@ from anescope.diagnosis.accuracy import OutputError, TopChoice
 from anescope.diagnosis.check import Check
 from anescope.phrases import count, number, percent
 from anescope.profiling.summary import PlacementSummary
-from anescope.report import findings
+from anescope.report import findings, hardware
 from anescope.report.json import document
 from anescope.report.terminal import View, fields, heading, table, text
 
@@ -20,6 +20,7 @@ STORIES = {
     "wrong_in_fp16": "is wrong in any fp16, on the Neural Engine or off it",
     "wrong_on_ane": "is right in IEEE fp16, but wrong on the Neural Engine",
     "wrong_in_fp32": "is wrong even in fp32",
+    "wrong_on_hardware": "is right in emulation, but wrong on the hardware",
 }
 _SHOWN_ROWS = 12
 _SHOWN_FALLBACKS = 3
@@ -28,7 +29,7 @@ _SHOWN_FALLBACKS = 3
 def headline(check: Check) -> str:
     which = f" ({check.function})" if len(check.model.functions) > 1 else ""
     inputs = " on generated inputs" if check.generated_inputs else ""
-    if check.samples:
+    if check.samples and check.story != "wrong_on_hardware":
         failing = sum(score.worst > check.tolerance for score in check.samples)
         total = count(len(check.samples), "sample")
         inputs = f", for {failing} of {total}" if failing else f" for all {total}"
@@ -40,7 +41,9 @@ def show(check: Check) -> View:
     verdict = ("FAULTY", "bold red") if faulty else ("OK", "bold green")
     yield Text.assemble(verdict, "  ", text(headline(check), "bold"))
     yield from findings.show(f for f in check.findings if f.severity == "error")
-    yield from _outputs(check)
+    yield from _hardware(check)
+    basis = f"against {check.reference}; tolerance {percent(check.tolerance)}; emulated"
+    yield from _outputs(check, check.outputs, heading("Output error", basis))
     yield from _samples(check)
     yield from _headroom(check)
     lesser = (f for f in check.findings if f not in check.placement.findings)
@@ -70,6 +73,7 @@ def to_json(check: Check) -> dict[str, Any]:
         "samples": check.samples,
         "headroom": check.headroom,
         "placement": _placement_json(check.placement),
+        "hardware": hardware.check_json(check.hardware) if check.hardware else None,
         "notes": check.notes,
     }
     return document("check", check.model.path, body)
@@ -84,12 +88,22 @@ def top_choice(choice: TopChoice | None) -> str:
     return change if choice.rows == 1 else f"changed in {choice.changed} of {choice.rows} rows"
 
 
-def _outputs(check: Check) -> View:
-    if not check.outputs:
+def _hardware(check: Check) -> View:
+    if not (measured := check.hardware):
         return
-    basis = f"against {check.reference}; tolerance {percent(check.tolerance)}; emulated"
-    yield heading("Output error", basis)
-    shown = check.outputs
+    title = heading(hardware.label(measured.setup), "against fp32; measured")
+    yield from _outputs(check, measured.outputs, title)
+    notes = [hardware.placement(measured.setup), *measured.setup.notes]
+    if check.story != "fine" and all(o.error <= check.tolerance for o in measured.outputs):
+        notes.append("This hardware agrees with fp32 on these inputs.")
+    yield from (text(note, "dim") for note in notes if note)
+
+
+def _outputs(check: Check, outputs: tuple[OutputError, ...], title: Text) -> View:
+    if not outputs:
+        return
+    yield title
+    shown = outputs
     if len(shown) > _SHOWN_ROWS:
         shown = tuple(sorted(shown, key=lambda output: -output.error)[:_SHOWN_ROWS])
     width = 4 if any(output.top_choice for output in shown) else 3
@@ -98,7 +112,7 @@ def _outputs(check: Check) -> View:
         for output in shown
     )
     yield table(["output", "numerics", ">error", "top choice"][:width], rows)
-    if hidden := len(check.outputs) - len(shown):
+    if hidden := len(outputs) - len(shown):
         yield text(f"and {hidden} with less error", "dim")
 
 

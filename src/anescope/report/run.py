@@ -12,6 +12,7 @@ from anescope.diagnosis.run import Ran
 from anescope.diagnosis.survey import TensorStats
 from anescope.graph.types import spell_shape
 from anescope.phrases import number, percent
+from anescope.report import findings, hardware
 from anescope.report.json import document
 from anescope.report.terminal import View, heading, table, text
 
@@ -20,7 +21,11 @@ _SHOWN_VALUES = 4
 
 def show(ran: Ran, written: Path | None) -> View:
     wrote = f"; wrote {written}" if written else ""
-    yield text(f"Ran {ran.model.name} in {ran.numerics} ({ran.basis}){wrote}.", "bold")
+    how = f"on {hardware.label(ran.live.setup)}" if ran.live else f"in {ran.numerics}"
+    yield text(f"Ran {ran.model.name} {how} ({ran.basis}){wrote}.", "bold")
+    if ran.live:
+        notes = (hardware.placement(ran.live.setup), *ran.live.setup.notes)
+        yield from (text(note, "dim") for note in notes if note)
     yield from (text(note, "dim") for note in ran.notes)
     for prediction in ran.predictions:
         yield heading(prediction.sample) if len(ran.predictions) > 1 else ""
@@ -29,6 +34,7 @@ def show(ran: Ran, written: Path | None) -> View:
     if ran.stats:
         yield heading("Statistics", "range in fp32; errors against fp32; emulated")
         yield _stats_table(ran.stats)
+    yield from findings.show(ran.live.findings if ran.live else ())
 
 
 def to_json(ran: Ran, written: Path | None) -> dict[str, Any]:
@@ -38,11 +44,13 @@ def to_json(ran: Ran, written: Path | None) -> dict[str, Any]:
     ]
     body = {
         "function": ran.function,
-        "numerics": ran.numerics,
+        "numerics": None if ran.live else ran.numerics,
         "basis": ran.basis,
         "written": written,
         "predictions": predictions,
         "stats": [stats_json(stats) for stats in ran.stats],
+        "hardware": hardware.setup_json(ran.live.setup) if ran.live else None,
+        "findings": ran.live.findings if ran.live else (),
         "notes": ran.notes,
     }
     return document("run", ran.model, body)

@@ -9,7 +9,7 @@ _ENGINE_FAILURE = re.compile(
     r"MILCompilerForANE error.*|ANECF error: *\S.*|ANECCompile\(.*FAILED.*"
 )
 _OTHER_FAILURE = re.compile(
-    r"(?:E5RT|Error plan build|libc\+\+abi|\*\*\* Terminating|failed assertion|Fatal Python error).*"
+    r"(?:E5RT|Error plan build|libc\+\+abi|\*\*\* Terminating|failed assertion|Fatal Python).*"
 )
 _DETAIL = re.compile(r"err=\(\s*([^)]*?)\s*\)")
 _PATH = re.compile(r"(?:file://)?(?:/[^\s/()]+){2,}/?")

@@ -1,39 +1,93 @@
-"""The JSON that `anescope profile` saves, and anemll-profile's, whose keys are a subset."""
+"""Our own JSON: a saved profile, whose keys include anemll-profile's, and device results."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from anescope.apple.device import results as device
+from anescope.apple.device.records import decode
 from anescope.apple.plans.backends import is_work
-from anescope.apple.plans.matching import PlanError
-from anescope.apple.plans.reports import DEVICES
-from anescope.engine.plan import Device, Placement, Plan
+from anescope.apple.plans.matching import PlanError, matched
+from anescope.apple.plans.reports import CLI_UNITS, DEVICES
+from anescope.engine.plan import ComputeUnits, Device, Placement, Plan
 from anescope.graph import Function
 
 Json = Mapping[str, Any]
 
 NEWEST_SCHEMA = 1
 
+_MODES: Mapping[str, ComputeUnits] = {"CPU+GPU": "gpu", "CPU": "cpu"}
+_NO_REASON = "Not supported on ANE"
 
-def parse(report: Json, function: Function | None) -> Plan:
-    if report.get("schema", 0) > NEWEST_SCHEMA:
-        raise PlanError(f"was saved by a newer anescope ({report['version']}); upgrade to read it")
+
+def parse(document: Json, function: Function | None) -> Plan:
+    if document.get("schema", 0) > NEWEST_SCHEMA:
+        raise PlanError(
+            f"was saved by a newer anescope ({document['version']}); upgrade to read it"
+        )
+    reports = [document, *document.get("other_profiles", ())]
+    wanted = (each for each in reports if function and each.get("function") == function.name)
+    report = next(wanted, document)
+    # anemll-profile states no basis: its placement is Apple's, and its times may be the CPU's.
+    basis = report.get("basis", {"placement": "apple_estimate"})
     fallbacks = {op["name"]: op for op in report.get("fallback_ops", ())}
     rows = [row for row in report["ordered_placements"] if is_work(row["type"])]
-    placements = tuple(_placement(row, fallbacks.get(row["name"], {})) for row in rows)
-    name = rows[0]["function"] if rows else None
-    units = "all" if report["compute"]["compute_units_all"] else "ane"
-    return Plan(name, placements, "apple_estimate", f"a profile by {report['tool']}", units)
+    placements = tuple(_placement(row, fallbacks.get(row["name"], {}), basis) for row in rows)
+    compute = report["compute"]
+    return Plan(
+        rows[0]["function"] if rows else None,
+        placements,
+        "predicted" if basis["placement"] == "predicted" else "apple_estimate",
+        f"a saved profile ({basis.get('source', document['tool'])})",
+        "all" if compute["compute_units_all"] else _MODES.get(compute["mode"], "ane"),
+        log_masked=bool(report.get("status", {}).get("log_data_masked")),
+    )
 
 
-def _placement(row: Json, fallback: Json) -> Placement:
-    device = DEVICES.get(str(row["device"]).lower())
-    supported: set[Device] = {"CPU", device or "CPU"}
+def _placement(row: Json, fallback: Json, basis: Json) -> Placement:
+    """A plan has one basis, so times and reasons that had another are left to be derived again."""
+    on = DEVICES.get(str(row["device"]).lower())
+    named = (DEVICES.get(name.strip().lower()) for name in fallback.get("supported", "").split(","))
+    supported: set[Device] = {"CPU", *filter(None, (on, *named))}
     if row["ane_supported"]:
         supported.add("ANE")
-    reason = "" if row["ane_supported"] else fallback.get("reason") or ""
-    reasons = tuple(filter(None, reason.removeprefix("ane: ").split("; ")))
+    own_reason = fallback.get("reason_basis", basis["placement"]) == basis["placement"]
+    reason = fallback.get("reason") if own_reason and not row["ane_supported"] else None
+    reasons = reason.removeprefix("ane: ").split("; ") if reason not in (None, _NO_REASON) else ()
+    ms = row.get("runtime_ms") if basis.get("op_times") == basis["placement"] else None
     return Placement(
-        row["name"], row["type"], device, frozenset(supported), {}, row["cost"], reasons
+        row["name"],
+        row["type"],
+        on,
+        None if row["ane_supported"] is None else frozenset(supported),
+        {on: float(ms)} if on and ms is not None else {},
+        None if row["cost"] is None else float(row["cost"]),
+        tuple(reasons),
     )
+
+
+def parse_device_results(document: Json, function: Function | None) -> Plan:
+    """The first case that fits the function, on the compute units that favour the engine most."""
+    if document.get("format_version", 0) > device.FORMAT_VERSION:
+        raise PlanError("was saved by a newer anescope; upgrade to read it")
+    results = decode(device.Results, document)
+    fitting: dict[str, Plan] = {}
+    refusal = PlanError("holds no compute plan, which needs iOS 17.4 or later")
+    for case in results.cases:
+        runs = (case.run(units) for units in CLI_UNITS.values())
+        if run := next((run for run in runs if run and run.plan), None):
+            plan = results.plan(case, run)
+            plan = replace(plan, placements=tuple(p for p in plan.placements if is_work(p.type)))
+            try:
+                if function:
+                    matched(plan, function)
+                fitting[case.name] = plan
+            except PlanError as error:
+                refusal = error
+    if not fitting:
+        raise refusal
+    (name, plan), *others = fitting.items()
+    note = f"{len(fitting)} cases in the results fit this model; this is the plan of {name!r}."
+    return replace(plan, notes=(*plan.notes, note)) if others else plan

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from anescope.apple.device.records import RecordError
+from anescope.apple.device.results import is_results
 from anescope.apple.plans import analytics, logs, profiles, reports, segmentation
 from anescope.apple.plans.matching import PlanError, matched
 from anescope.engine.plan import Plan
@@ -33,6 +35,7 @@ JSON_FORMATS: tuple[Format, ...] = (
         reports.parse_coreml_cli,
     ),
     ("a saved profile", lambda data: "ordered_placements" in data, profiles.parse),
+    ("device results", is_results, profiles.parse_device_results),
 )
 # What is missing or misshapen in a damaged file surfaces as one of these.
 _DAMAGE = (
@@ -43,6 +46,7 @@ _DAMAGE = (
     StopIteration,
     RecursionError,
     csv.Error,
+    RecordError,
 )
 
 
