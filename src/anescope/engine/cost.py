@@ -14,15 +14,15 @@ from anescope.engine.work import Work
 Bound = Literal["compute", "memory"]
 
 CALIBRATION = Demand(
-    convolution=1.0,
-    product=1.0,
-    attention=1.0,
-    weights=1.0,
-    elementwise=1.0,
-    normalisation=1.0,
-    layout=1.0,
-    spill=1.0,
-    task=1.0,
+    convolution=0.94,
+    product=2.32,
+    attention=0.99,
+    weights=1.26,
+    elementwise=1.43,
+    normalisation=1.51,
+    layout=1.50,
+    spill=0.62,
+    task=1.20,
     sorting=1.0,
 )
 """How much longer than its published rate each part takes, as fitted by benchmarks/latency."""

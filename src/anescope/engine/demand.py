@@ -63,6 +63,8 @@ def demand_of(site: Site, work: Work, chip: Chip) -> Demand:
         sizes = sizes[len(site.operands) :] or [0]
     if type == "slice_update":
         sizes = [_padded(site.shape("update"))]
+    if _takes_int8(site, chip):
+        sizes = [size // 2 for size in sizes]
     one_pass = max(sizes) * per_element
     base = Demand(
         weights=_streamed_bytes(site, work, chip) / chip.weight_gbps / 1e6,
@@ -146,11 +148,19 @@ def _streamed_bytes(site: Site, work: Work, chip: Chip) -> int:
     return work.weight_bytes
 
 
+def _takes_int8(site: Site, chip: Chip) -> bool:
+    """Whether its activations are kept in 8 bits, which gains nothing on the M1.
+
+    The source is freedomtan/measure_ane_capacity.
+    """
+    source = site.source("x")
+    return chip.family > 13 and source is not None and source.type == "dequantize"
+
+
 def _speed_up(site: Site, chip: Chip) -> float:
     """The share of the dense fp16 time that int8, sparsity and Winograd leave."""
     steps = list(site.decompressors(site.weight_parameter))
-    source = site.source("x")
-    if source and source.type == "dequantize" and chip.family >= 16:
+    if _takes_int8(site, chip) and chip.family >= 16:
         stored = {step.dtype(name) for step in steps for name in ("data", "quantized_data")}
         if stored & {DType.INT8, DType.UINT8}:
             return 1 / INT8_GAIN

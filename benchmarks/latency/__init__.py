@@ -1,0 +1,1 @@
+"""How far the predicted latency is from published timings: `python -m benchmarks.latency`."""
