@@ -29,6 +29,7 @@ INTEGER_LIMIT = 2.0**31
 LEAST_EXPONENT_SUM = -16
 
 _TILE_ROWS, _TILE_COLUMNS = 4, 16
+_TERMS_AT_ONCE = 64
 _PRODUCTS_PER_THREAD = 1 << 20
 _THREAD_SETTINGS = (
     "OPENBLAS_NUM_THREADS",
@@ -122,10 +123,13 @@ def _checked(total: Array, limit: float) -> Array:
 
 def _in_numpy(a: Array, b: Array, initial: Array) -> Array:
     total = _checked(_whole(decoded(initial) / STEP), LIMIT / STEP)
-    for k in range(a.shape[-1]):
-        left, right = decoded(a[..., k, None]), decoded(b[..., None, k, :])
-        kept = exponents(left) + exponents(right) >= LEAST_EXPONENT_SUM
-        total = _checked(total + _whole(left / STEP * right) * kept, LIMIT / STEP)
+    for start in range(0, a.shape[-1], _TERMS_AT_ONCE):
+        terms = np.s_[start : start + _TERMS_AT_ONCE]
+        left, right = decoded(a[..., terms, None]), decoded(b[..., None, terms, :])
+        given, needed = exponents(left), LEAST_EXPONENT_SUM - exponents(right)
+        for k in range(left.shape[-2]):
+            steps = _whole(left[..., k, :] / STEP * right[..., k, :])
+            total = _checked(total + steps * (given[..., k, :] >= needed[..., k, :]), LIMIT / STEP)
     return store_exactly(total * STEP)
 
 

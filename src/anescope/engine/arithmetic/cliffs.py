@@ -103,6 +103,11 @@ INT8_WEIGHTS = Cliff(
     "{bound} infinite.",
     "Scale the input down, or keep this op's weights in fp16.",
 )
+_ON_EVERY_CHIP = {
+    "softplus": SOFTPLUS,
+    "softplus_parametric": SOFTPLUS,
+    "reduce_log_sum_exp": LOG_SUM_EXP,
+}
 
 
 def cliff_at(site: Site, target: Target) -> Cliff | None:
@@ -114,13 +119,6 @@ def cliff_at(site: Site, target: Target) -> Cliff | None:
         applies = weight != "x" and not site.is_computed(weight) and is_int8(site, weight)
         return INT8_WEIGHTS if applies and not is_int8(site, "x") else None
     return _ON_EVERY_CHIP.get(type)
-
-
-_ON_EVERY_CHIP = {
-    "softplus": SOFTPLUS,
-    "softplus_parametric": SOFTPLUS,
-    "reduce_log_sum_exp": LOG_SUM_EXP,
-}
 
 
 def _through_gain(x: Array) -> Array:

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from anescope.engine.arithmetic import tables
 from anescope.engine.arithmetic.datapath import shorten, store, store_exactly
@@ -73,9 +74,7 @@ def pairwise_sum(x: Array, axes: Ints | None) -> Array:
     The order is inferred. It gives the size of the error that sbryngelson/ANEForge recorded for a
     long sum (M5), and ane-guide's 4096 + 1024 ones = 5116 (M1).
     """
-    summed = (
-        range(x.ndim) if axes is None else np.lib.array_utils.normalize_axis_tuple(axes, x.ndim)
-    )
+    summed = range(x.ndim) if axes is None else normalize_axis_tuple(axes, x.ndim)
     kept = [1 if axis in summed else size for axis, size in enumerate(x.shape)]
     terms = np.moveaxis(x, sorted(summed), range(-len(summed), 0))
     terms = terms.reshape(math.prod(kept), math.prod(x.shape[axis] for axis in summed))
@@ -111,12 +110,9 @@ _REDUCTIONS: Mapping[str, Callable[[Array, Ints | None], Array]] = {
 }
 
 
-def reduction(op_type: str) -> Callable[..., Array]:
-    def reduce(x: Array, axes: Ints | None = None, keep_dims: bool = False) -> Array:
-        result = _REDUCTIONS[op_type](x, axes)
-        return result if keep_dims else result.squeeze(axes)
-
-    return reduce
+def reduce(op_type: str, x: Array, axes: Ints | None = None, keep_dims: bool = False) -> Array:
+    result = _REDUCTIONS[op_type](x, axes)
+    return result if keep_dims else result.squeeze(axes)
 
 
 def softmax(x: Array, axis: int = -1) -> Array:

@@ -87,7 +87,8 @@ def find_hazard(call: Call, method: Method, cliff: Cliff | None) -> Hazard | Non
     engine, ieee = method.compute(call, witness)[0], FP16.compute(call)[0]
     if np.array_equal(engine, ieee):
         return None
-    difference = _Difference(call, *(x.astype(np.float64).ravel() for x in (engine, ieee)), witness)
+    engine, ieee = (x.astype(np.float64).ravel() for x in (engine, ieee))
+    difference = _Difference(call, engine, ieee, witness)
     if cliff and (value := cliff.reading(call)) > cliff.bound:
         story = cliff.story.format(value=number(value), bound=f"{cliff.bound:.4g}")
         return Hazard(

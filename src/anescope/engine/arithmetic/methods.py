@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -19,16 +18,18 @@ from anescope.interpreter.values import Array, Value
 STUDY = "751K/Apple-Neural-Engine-Microarchitecture-Study-M6"
 FORGE = "sbryngelson/ANEForge"
 GUIDE = "sbryngelson/ane-guide"
+LLMS = "cadamcat/llms-on-apple-neural-engine"
 
 Compute = Callable[[Call, Contraction], tuple[Value, ...]]
 
 
 @dataclass(frozen=True)
 class Emulation:
-    """`exact` matches every recorded value, `approximate` the size of the recorded error, and
-    `assumed` has no recording to match."""
+    """How well an op's arithmetic is known, and from whose measurements."""
 
     fidelity: Fidelity
+    """`exact` gives every recorded value, `approximate` the recorded errors or thresholds, and
+    `assumed` has no recording to match."""
     source: str
 
 
@@ -80,84 +81,74 @@ def _looked_up(curve: tables.Curve) -> Compute:
     return lambda call, _: (tables.tabulated(curve, call.arguments["x"]),)
 
 
-def _group(
-    fidelity: Fidelity, source: str, departure: Rule, **computes: Compute
-) -> dict[str, Method]:
-    emulation = Emulation(fidelity, source)
-    return {type: Method(compute, emulation, departure) for type, compute in computes.items()}
+def _reduced(call: Call, _: Contraction) -> tuple[Value, ...]:
+    return (composites.reduce(call.op.type, **with_floats(call, load).arguments),)
 
 
-def _reductions(*op_types: str) -> dict[str, Compute]:
-    return {type: _built(composites.reduction(type)) for type in op_types}
+_Rows = Mapping[str, tuple[Compute, Fidelity, str]]
 
-
-_products = partial(_group, departure=rules.DROPPED_PRODUCTS)
-_rounding = partial(_group, departure=rules.ENGINE_ROUNDING)
-_tables = partial(_group, departure=rules.TABLE_ERROR)
-
-ROUNDED_ONCE = Method(_rounded_once, Emulation("assumed", STUDY), rules.ENGINE_ROUNDING)
-"""For every op that calculates and is not listed: wide inside, and stored as the engine stores."""
-
-METHODS: Mapping[str, Method] = {
-    **_products("exact", f"{STUDY}; {FORGE}", conv=_accumulated, matmul=_accumulated),
-    **_products("exact", STUDY, linear=_accumulated),
-    **_products(
-        "assumed",
-        STUDY,
-        conv_transpose=_accumulated,
-        conv_quantized=_accumulated,
-        einsum=_accumulated,
-        scaled_dot_product_attention=_attention,
-    ),
-    **_rounding("exact", STUDY, **dict.fromkeys(("add", "sub", "mul"), _rounded_once)),
-    **_rounding("exact", GUIDE, **dict.fromkeys(("relu", "maximum", "square"), _rounded_once)),
-    **_rounding(
-        "approximate", "cadamcat/llms-on-apple-neural-engine", quantize=_built(composites.quantize)
-    ),
-    **_rounding(
-        "approximate",
-        FORGE,
-        softmax=_built(composites.softmax),
-        **_reductions("reduce_sum", "reduce_mean"),
-    ),
-    **_rounding(
-        "assumed",
-        f"{FORGE}; {GUIDE}",
-        real_div=_built(composites.real_div),
-        layer_norm=_built(composites.layer_norm),
-        instance_norm=_built(composites.instance_norm),
-        batch_norm=_built(composites.batch_norm),
-        l2_norm=_built(composites.l2_norm),
-        **_reductions("reduce_l1_norm", "reduce_l2_norm", "reduce_sum_square"),
-    ),
-    **_tables(
-        "approximate",
-        STUDY,
-        sigmoid=_looked_up(tables.sigmoid),
-        tanh=_looked_up(tables.tanh),
-        erf=_looked_up(tables.erf),
-        gelu=_built(composites.gelu),
-        silu=_looked_up(tables.silu),
-        sin=_looked_up(tables.sin),
-        exp=_looked_up(tables.exp),
-        log=_built(composites.log),
-        sqrt=_looked_up(tables.sqrt),
-        rsqrt=_built(composites.rsqrt),
-        inverse=_built(composites.inverse),
-    ),
-    **_tables(
-        "assumed",
-        STUDY,
-        cos=_looked_up(tables.cos),
-        exp2=_looked_up(tables.exp2),
-        scaled_tanh=_built(composites.scaled_tanh),
-        **_reductions("reduce_log_sum"),
-    ),
-    **_tables("approximate", "apple/coremltools#2687", softplus=_looked_up(tables.softplus)),
-    **_tables(
+_PRODUCTS: _Rows = {
+    "conv": (_accumulated, "exact", STUDY),
+    "linear": (_accumulated, "exact", FORGE),
+    "matmul": (_accumulated, "exact", FORGE),
+    "conv_quantized": (_accumulated, "assumed", STUDY),
+    "conv_transpose": (_accumulated, "assumed", STUDY),
+    "einsum": (_accumulated, "assumed", STUDY),
+    "scaled_dot_product_attention": (_attention, "assumed", STUDY),
+}
+_ROUNDINGS: _Rows = {
+    "add": (_rounded_once, "exact", STUDY),
+    "sub": (_rounded_once, "exact", STUDY),
+    "mul": (_rounded_once, "exact", STUDY),
+    "relu": (_rounded_once, "exact", GUIDE),
+    "maximum": (_rounded_once, "exact", GUIDE),
+    "square": (_rounded_once, "exact", GUIDE),
+    "real_div": (_built(composites.real_div), "assumed", GUIDE),
+    "quantize": (_built(composites.quantize), "approximate", LLMS),
+    "reduce_sum": (_reduced, "approximate", FORGE),
+    "reduce_mean": (_reduced, "approximate", FORGE),
+    "reduce_l1_norm": (_reduced, "assumed", FORGE),
+    "reduce_l2_norm": (_reduced, "assumed", FORGE),
+    "reduce_sum_square": (_reduced, "assumed", FORGE),
+    "softmax": (_built(composites.softmax), "approximate", FORGE),
+    "layer_norm": (_built(composites.layer_norm), "assumed", FORGE),
+    "instance_norm": (_built(composites.instance_norm), "assumed", FORGE),
+    "batch_norm": (_built(composites.batch_norm), "assumed", FORGE),
+    "l2_norm": (_built(composites.l2_norm), "assumed", FORGE),
+}
+_TABLES: _Rows = {
+    "sigmoid": (_looked_up(tables.sigmoid), "approximate", STUDY),
+    "tanh": (_looked_up(tables.tanh), "approximate", STUDY),
+    "erf": (_looked_up(tables.erf), "approximate", STUDY),
+    "gelu": (_built(composites.gelu), "approximate", STUDY),
+    "silu": (_looked_up(tables.silu), "approximate", STUDY),
+    "sin": (_looked_up(tables.sin), "approximate", STUDY),
+    "exp": (_looked_up(tables.exp), "approximate", STUDY),
+    "log": (_built(composites.log), "approximate", STUDY),
+    "sqrt": (_looked_up(tables.sqrt), "approximate", STUDY),
+    "rsqrt": (_built(composites.rsqrt), "approximate", STUDY),
+    "inverse": (_built(composites.inverse), "approximate", STUDY),
+    "cos": (_looked_up(tables.cos), "assumed", STUDY),
+    "exp2": (_looked_up(tables.exp2), "assumed", STUDY),
+    "scaled_tanh": (_built(composites.scaled_tanh), "assumed", STUDY),
+    "reduce_log_sum": (_reduced, "assumed", STUDY),
+    "reduce_log_sum_exp": (_reduced, "approximate", "apple/coremltools#2690"),
+    "softplus": (_looked_up(tables.softplus), "approximate", "apple/coremltools#2687"),
+    "softplus_parametric": (
+        _built(composites.softplus_parametric),
         "assumed",
         "apple/coremltools#2687",
-        softplus_parametric=_built(composites.softplus_parametric),
     ),
-    **_tables("approximate", "apple/coremltools#2690", **_reductions("reduce_log_sum_exp")),
 }
+
+METHODS: Mapping[str, Method] = {
+    op_type: Method(compute, Emulation(fidelity, source), departure)
+    for rows, departure in (
+        (_PRODUCTS, rules.DROPPED_PRODUCTS),
+        (_ROUNDINGS, rules.ENGINE_ROUNDING),
+        (_TABLES, rules.TABLE_ERROR),
+    )
+    for op_type, (compute, fidelity, source) in rows.items()
+}
+ROUNDED_ONCE = Method(_rounded_once, Emulation("assumed", STUDY), rules.ENGINE_ROUNDING)
+"""For every other op that calculates: wide inside, and stored as the engine stores."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from anescope.engine.arithmetic import cliffs, quantized
 from anescope.engine.arithmetic.cliffs import Cliff, Margin
 from anescope.engine.arithmetic.hazards import Hazard, find_hazard
-from anescope.engine.arithmetic.methods import METHODS, ROUNDED_ONCE, Emulation, Method
+from anescope.engine.arithmetic.methods import FORGE, METHODS, ROUNDED_ONCE, Emulation, Method
 from anescope.engine.chips import Target
 from anescope.engine.site import Site
 from anescope.engine.support import refusal_at
@@ -80,15 +81,15 @@ def _is_supported(site: Site, target: Target) -> bool:
 
 
 def _method(site: Site, target: Target) -> Method | None:
-    kernel = find_kernel(site.op.type, max(site.function.opset, 15))
+    kernel = find_kernel(site.op.type, site.function.opset)
     # No cast has been measured, and those at a model's edges may be the host's.
     if kernel is None or kernel.moves_data or site.op.type == "cast":
         return None
     special = quantized.scaled_product(site, target) or quantized.misscaled_multiply(site, target)
     method = special or METHODS.get(site.op.type, ROUNDED_ONCE)
     if not special and site.op.type == "conv" and _may_use_winograd(site, target):
-        emulation = Emulation("approximate", method.emulation.source)
-        return Method(method.compute, emulation, method.departure)
+        emulation = Emulation("approximate", FORGE)
+        return replace(method, emulation=emulation)
     return method
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from anescope.engine.arithmetic import accumulator, rules
 from anescope.engine.arithmetic.datapath import load, store, store_exactly
-from anescope.engine.arithmetic.methods import STUDY, Emulation, Method
+from anescope.engine.arithmetic.methods import LLMS, STUDY, Emulation, Method
 from anescope.engine.chips import Target
 from anescope.engine.site import Site
 from anescope.graph import DType, Op
@@ -105,7 +105,7 @@ def misscaled_multiply(site: Site, target: Target) -> Method | None:
         misread = store(np.rint(load(call.arguments[factor]) / right) * wrong)
         return (store(misread * load(call.arguments["y" if factor == "x" else "x"])),)
 
-    emulation = Emulation("approximate", "cadamcat/llms-on-apple-neural-engine")
+    emulation = Emulation("approximate", LLMS)
     return Method(compute, emulation, rules.QUANTIZED_MULTIPLY)
 
 

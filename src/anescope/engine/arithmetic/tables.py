@@ -64,27 +64,38 @@ def _sampled(function: Curve, low: float, high: float, x: Array) -> Array:
     return np.interp(x, knots, _constant(function(knots)))
 
 
-def _fitted(function: Curve, low: float, high: float, x: Array, points: int = POINTS) -> Array:
+def _fitted(function: Curve, low: float, high: float, x: Array) -> Array:
     """The points that give the least squared error over the range's fp16 values.
 
     Half of those lie close to zero, which is why the error is small there and greatest one point
     away. The method is inferred: it gives the published gelu(0.25) and silu(0.5), and both tables'
     worst errors to four digits.
     """
-    knots, samples = np.linspace(low, high, points), _halves(low, high)
+    knots, samples = np.linspace(low, high, POINTS), _halves(low, high)
     shares = np.maximum(1 - np.abs(samples[:, None] - knots) / (knots[1] - knots[0]), 0)
     values = np.linalg.solve(shares.T @ shares, shares.T @ function(samples))
     return np.interp(x, knots, _constant(values))
 
 
+def _line(function: Curve, low: float, high: float, x: Array) -> Array:
+    """The straight line with the least worst error, for a function that bends one way.
+
+    What the engine does beyond a table is unpublished, except that erf is no further off there
+    than inside, and that tanh jumps at the table's end. This is the simplest form that does both.
+    """
+    ends, samples = np.array([low, high]), _halves(low, high)
+    gaps = function(samples) - np.interp(samples, ends, function(ends))
+    return np.interp(x, ends, function(ends)) + (gaps.min() + gaps.max()) / 2
+
+
 def _up_to_one(function: Curve, low: float, high: float, x: Array) -> Array:
-    """A table, then one fitted line for as long as the function's fp16 value is below 1.
+    """A table, then one line for as long as the function's fp16 value is below 1.
 
     For sigmoid that is up to 8.32, where the engine was measured to saturate (ane-guide; M1).
     """
     beyond = _halves(high, 2 * high)
     end = beyond[_constant(function(beyond)) == 1].min()
-    tail = np.where(x < end, _fitted(function, high, end, x, points=2), 1)
+    tail = np.where(x < end, np.minimum(_line(function, high, end, x), 1), 1)
     return np.where(x <= high, _sampled(function, low, high, x), tail)
 
 
@@ -97,7 +108,7 @@ def _true_erf(x: Array) -> Array:
 
 
 def sigmoid(x: Array) -> Array:
-    tail = np.where(x > SIGMOID_FLOOR, _fitted(_true_sigmoid, SIGMOID_FLOOR, -8, x, points=2), 0)
+    tail = np.where(x > SIGMOID_FLOOR, _line(_true_sigmoid, SIGMOID_FLOOR, -8, x), 0)
     return np.where(x < -8, tail, _up_to_one(_true_sigmoid, -8, 8, x))
 
 
