@@ -1,0 +1,1 @@
+"""The Neural Engine through AppleNeuralEngine.framework, which is private and may change."""
