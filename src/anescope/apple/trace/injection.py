@@ -21,6 +21,8 @@ import os, sys
 import _anescope_signposts
 
 _anescope_signposts.install()
+for _name in ("PYTHONEXECUTABLE", "__PYVENV_LAUNCHER__"):
+    os.environ.pop(_name, None)  # they would mislead any other Python that this one starts
 sys.path.remove(os.path.dirname(__file__))
 _ours = sys.modules.pop("sitecustomize")
 try:

@@ -46,6 +46,11 @@ class Python:
     packages: Path
 
     @property
+    def direct(self) -> Path:
+        """The path that starts the binary with no stub between, keeping the link if it can."""
+        return self.executable if self.executable.resolve() == self.binary else self.binary
+
+    @property
     def bundle(self) -> Path:
         """What codesign changes: the whole Python.app in a framework, else just the binary."""
         return self.binary.parents[2] if self._in_framework else self.binary

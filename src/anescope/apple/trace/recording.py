@@ -151,16 +151,16 @@ def _launch(
 
 
 def _entitled(python: Python, in_place: bool, notes: list[str]) -> Path:
-    """The binary to launch. Never a stub or a shim: Instruments follows only the first program."""
+    """The program to launch: the best one that can be had, with a note if it is not the best."""
     if signing.is_entitled(python.binary):
-        return python.binary
+        return python.direct
     if in_place:
         backup = signing.sign_in_place(python)
         notes.append(
             f"{python.binary} was signed in place, and the original is {backup}; "
             "--undo-signing with the same command restores it."
         )
-        return python.binary
+        return python.direct
     try:
         return signing.signed_copy(python)
     except AnescopeError as error:
@@ -168,4 +168,4 @@ def _entitled(python: Python, in_place: bool, notes: list[str]) -> Path:
             f"The interpreter was traced unsigned, which Instruments may refuse; "
             f"--sign-in-place avoids the copy that failed. {error}"
         )
-        return python.binary
+        return python.direct

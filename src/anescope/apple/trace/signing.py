@@ -39,8 +39,11 @@ def is_entitled(binary: Path) -> bool:
 
 
 def launcher(python: Python) -> dict[str, str]:
-    """Makes a binary take itself for `python.executable` (python/cpython, Modules/getpath.py)."""
-    return {"__PYVENV_LAUNCHER__": str(python.executable)}
+    """Makes a binary take itself for `python.executable` (python/cpython, Modules/getpath.py).
+
+    Before Python 3.11, only framework builds read the first variable.
+    """
+    return dict.fromkeys(("__PYVENV_LAUNCHER__", "PYTHONEXECUTABLE"), str(python.executable))
 
 
 def signed_copy(python: Python) -> Path:
@@ -70,7 +73,7 @@ def sign_in_place(python: Python) -> Path:
         # A new file, not an edit: conda hard-links one binary into many environments.
         with creating(python.bundle, force=True) as draft:
             _copy_and_sign(python, draft)
-        _smoke_test(python.binary, python)
+        _smoke_test(python.direct, python)
     except BaseException:
         _restore(python)
         raise
