@@ -46,9 +46,8 @@ def main():
     )
     median, inside = scores(left_out)
     met = median <= GOAL_MEDIAN and inside >= GOAL_INSIDE
-    print(
-        f"Goal, {GOAL_MEDIAN:.0%} median and {GOAL_INSIDE:.0%} in range: {'met' if met else 'missed'}"
-    )
+    goal = f"{GOAL_MEDIAN:.0%} median and {GOAL_INSIDE:.0%} in range"
+    print(f"Goal, {goal}: {'met' if met else 'missed'}")
 
 
 if __name__ == "__main__":

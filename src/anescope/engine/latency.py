@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -50,21 +50,25 @@ def predict_latency(
     on_engine = {one.site.op for one, device in placed if device == "ANE"}
     entered = sum(device == "ANE" for device, _ in groupby(device for _, device in placed))
     call_ms = chip.call_ms + (entered - 1) * SEGMENT_MS if entered else 0.0
-    copy_ms = _crossing_bytes(function, on_engine) / chip.activation_gbps / 1e6
+    copy_ms = copying_ms(function, on_engine, chip)
     ms = ane_ms + cpu_ms + call_ms + copy_ms
     return Latency(ms / RANGE_FACTOR, ms, ms * RANGE_FACTOR, ane_ms, cpu_ms, call_ms, copy_ms)
 
 
-def _crossing_bytes(function: Function, on_engine: set[Op]) -> int:
-    """The bytes that pass between the engine and the CPU or the app."""
-    total = 0
-    returned = set(function.body.outputs)
-    for name, type in function.types.items():
-        producer = function.producers.get(name)
-        if not isinstance(type, TensorType) or (producer and producer.is_constant):
-            continue
-        sides = {reader in on_engine for reader in function.consumers.get(name, ())}
-        sides.add(producer in on_engine)
-        if len(sides) == 2 or (name in returned and True in sides):
-            total += type.nbytes or 0
-    return total
+def copying_ms(function: Function, ops: Set[Op], chip: Chip) -> float:
+    """For the tensors that pass between these ops and the others, or the app."""
+    producers, returned = function.producers, set(function.body.outputs)
+    crossing = {name for op in ops for name in op.reads() if producers.get(name) not in ops}
+    crossing.update(
+        var.name
+        for op in ops
+        for var in op.outputs
+        if var.name in returned or not all(r in ops for r in function.consumers.get(var.name, ()))
+    )
+    types = (
+        function.types[name]
+        for name in crossing
+        if name not in producers or not producers[name].is_constant
+    )
+    nbytes = sum(type.nbytes or 0 for type in types if isinstance(type, TensorType))
+    return nbytes / chip.activation_gbps / 1e6

@@ -140,11 +140,6 @@ def _placement(one: Forecast, total_ms: float) -> Placement:
 
 def caveats(forecasts: Sequence[Forecast], target: Target) -> Iterator[str]:
     """What limits the forecasts, as sentences for the user."""
-    if any(one.site.is_untyped for one in forecasts):
-        yield (
-            "Legacy networks are placed by an older planner, of which there is no recording; "
-            "their layers are judged as the ML Program ops that they equal, in fp16."
-        )
     if unsized := sum(one.work is None for one in forecasts):
         yield f"Predicted times leave out {count(unsized, 'op')} whose shapes are not known."
     if any(one.depth for one in forecasts):

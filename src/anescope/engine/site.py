@@ -76,11 +76,6 @@ class Site:
                 yield from site.decompressors(inner)
 
     @property
-    def is_untyped(self) -> bool:
-        """Whether it is a layer of a legacy network, whose precision Core ML is free to choose."""
-        return self.function.opset < 15
-
-    @property
     def is_heavy(self) -> bool:
         """Whether it is of a type that can take most of a model's time."""
         return self.op.type in families.HEAVY

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import chain
 
 from anescope.engine import families
 from anescope.engine.site import Site
 from anescope.graph.model import Argument, Function
-from anescope.graph.types import Shape, TensorType
+from anescope.graph.types import Shape
 
+_LONGEST_SETTING = 8
 _PICKERS = families.GATHERS | (families.SLICES - {"split"})
 _MOVERS = _PICKERS.union(
     families.SLICES, families.VIEWS, families.SHUFFLES, families.COPIES, families.STATES
@@ -35,10 +37,10 @@ def work_of(site: Site) -> Work | None:
     """None if one of the op's shapes is not known."""
     if any(tensor.size is None for tensor in site.tensors()):
         return None
-    inputs = sum(_nbytes(site, tensor) for _, tensor in site.operands)
-    outputs = sum(_nbytes(site, tensor) for tensor in site.results)
+    inputs = sum(tensor.nbytes or 0 for _, tensor in site.operands)
+    outputs = sum(tensor.nbytes or 0 for tensor in site.results)
     weights = sum(
-        stored_bytes(site.function, argument) // _shrinkage(site)
+        stored_bytes(site.function, argument)
         for arguments in site.op.inputs.values()
         for argument in arguments
         if site.is_fixed(argument)
@@ -49,24 +51,15 @@ def work_of(site: Site) -> Work | None:
 
 
 def stored_bytes(function: Function, argument: Argument) -> int:
-    """What a constant takes up in the file, compressed if it is. Settings count as nothing."""
+    """What the engine reads of a constant, compressed if it is. Settings count as nothing."""
     producer = function.producers.get(argument) if isinstance(argument, str) else None
-    if producer and producer.type.startswith("constexpr_"):
-        parts = [part for parts in producer.inputs.values() for part in parts]
-        return sum(stored_bytes(function, part) for part in (*parts, *producer.attributes.values()))
     tensor = function.tensor_type(argument)
-    if tensor is None or (tensor.size or 0) <= 8:
-        return 0
-    return tensor.nbytes or 0
-
-
-def _shrinkage(site: Site) -> int:
-    """Legacy networks declare fp32, and run in fp16."""
-    return 2 if site.is_untyped else 1
-
-
-def _nbytes(site: Site, tensor: TensorType) -> int:
-    return (tensor.nbytes or 0) // _shrinkage(site)
+    dense = (tensor.nbytes or 0) if tensor and (tensor.size or 0) > _LONGEST_SETTING else 0
+    if not (producer and producer.type.startswith("constexpr_")):
+        return dense
+    parts = [*chain(*producer.inputs.values()), *producer.attributes.values()]
+    # A legacy network stores fp32, which is narrowed when it is compiled.
+    return min(dense, sum(stored_bytes(function, part) for part in parts))
 
 
 def size_of(shape: Shape) -> int:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from anescope.engine.chips import Chip
-from anescope.engine.latency import SEGMENT_MS, Latency
+from anescope.engine.latency import SEGMENT_MS, Latency, copying_ms
 from anescope.engine.planner import Forecast
 from anescope.engine.support import rules as support
 from anescope.findings import Basis, Finding, OpRef, Rule
@@ -68,7 +68,7 @@ def _culprit(island: Island) -> OpRow:
     """The op to name: one with a cause of its own if there is any, and then the largest."""
     return max(
         island.hard_ops,
-        key=lambda op: (op.rule not in _SYMPTOMS, op.type != "cast", op.bytes or 0),
+        key=lambda op: (op.rule not in _SYMPTOMS, op.type != "cast", op.flops or 0),
     )
 
 
@@ -76,8 +76,9 @@ def _saving_ms(island: Island, forecasts: Mapping[int, Forecast], chip: Chip) ->
     """If the whole island ran on the engine."""
     ops = [forecasts[op.index] for op in island.ops]
     faster = sum((one.ms("CPU") or 0) - (one.ane_ms or 0) for one in ops)
-    calls = {None: SEGMENT_MS, "lead": 0.0, "trail": 0.0, "all": -chip.call_ms}
-    return faster + calls[island.edge_kind]
+    copies = copying_ms(ops[0].site.function, {one.site.op for one in ops}, chip)
+    boundary = {None: SEGMENT_MS + copies, "lead": 0.0, "trail": 0.0, "all": -chip.call_ms - copies}
+    return faster + boundary[island.edge_kind]
 
 
 def _blamed(one: Forecast, rule: Rule) -> OpRef:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import get_args
@@ -17,13 +17,15 @@ from anescope.engine.segmenter import SWITCH_MS
 from anescope.errors import InputError, unknown
 from anescope.files import StrPath
 from anescope.formats import as_model
-from anescope.graph.model import Function, Model
+from anescope.graph.model import Model
 from anescope.profiling.analysis import Analysis, analyse
 from anescope.profiling.breakdown import Measurement, Totals, by_type
 from anescope.profiling.shapes import Shapes, specialised
 
-LIVE_FROM = (14, 4)
-"""The macOS that brought MLComputePlan."""
+LEGACY = (
+    "Core ML places a legacy network with an older planner, of which there is no recording; its "
+    "layers are judged as the ML Program ops that they equal."
+)
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,8 @@ def profile(
     """Profile one function of a model. No weight is read, unless Core ML runs it.
 
     The plan is the recorded one in `plan`, if given. Otherwise, on macOS 14.4 or later, it is Core
-    ML's own, with timed predictions, unless `predict`, `shapes`, `os` or another `chip` asks for
-    something that this Mac cannot show. Otherwise the rules predict it, by default for an M4 on
+    ML's own, with timed predictions, unless `predict` is set, or `os` or another `chip` is
+    named. Otherwise the rules predict it, by default for an M4 on
     macOS 27. `compute_units` is `ane`, or `all` to allow the GPU too. `interrupt_ms` is the
     penalty for each change of device, by which interruptions are ranked.
     """
@@ -88,9 +90,11 @@ def profile(
     loaded = as_model(model)
     declared = loaded.function(function)
     sized, chosen = specialised(declared, shapes)
-    here = None if predict or plan is not None or shapes or os else _this_mac(target, chip)
+    here = None if predict or plan is not None or os else _this_mac(target, chip)
     if here:
-        target, plan = here, _measured(loaded, declared, compute_units)
+        from anescope.apple.live import measure_plan
+
+        target, plan = here, measure_plan(loaded, declared, compute_units, shapes=chosen or None)
     elif plan is None:
         require_predictable(compute_units)
     elif not isinstance(plan, Plan):
@@ -98,6 +102,8 @@ def profile(
 
         plan = read_plan(plan, declared)
     found = analyse(sized, target, plan, compute_units=compute_units, boundary_ms=interrupt_ms)
+    if loaded.kind.startswith("neural_network") and found.placement_basis == "predicted":
+        found = replace(found, notes=(*found.notes, LEGACY))
     return Profile(
         **vars(found),
         path=loaded.path,
@@ -115,20 +121,15 @@ def _this_mac(target: Target, wanted_chip: str | None) -> Target | None:
     """This machine, if it can make a plan and is the one that was asked about."""
     from anescope.apple import host
 
-    version = host.macos_version()
-    if version is None or version < LIVE_FROM:
+    if (version := host.macos_version()) is None:
         return None
+    from anescope.apple.live import is_available
+
     chip = host.chip()
-    if chip is None or (wanted_chip and target.chip.name != chip):
+    if not is_available() or chip is None or (wanted_chip and target.chip.name != chip):
         return None
     # A Mac that is newer than the table is compared with the newest chip in it.
     return Target.named(chip if chip in CHIPS else "m6", f"macos{version[0]}.{version[1]}")
-
-
-def _measured(model: Model, function: Function, compute_units: ComputeUnits) -> Plan:
-    from anescope.apple.live import measure_plan
-
-    return measure_plan(model, function, compute_units)
 
 
 def _size_on_disk(path: Path) -> int | None:

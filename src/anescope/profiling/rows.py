@@ -132,7 +132,9 @@ def _with_support(placement: Placement, one: Forecast) -> Placement:
 def _row(one: Forecast, placement: Placement, basis: Basis, ms: float | None) -> OpRow:
     op, work = one.site.op, one.work
     reasons, reason_basis, rule, remedy = _explanation(one, placement, basis)
-    logged = str(placement.features.get("Bound", "")).lower()
+    # A log's features are the engine's, if it supports the op at all.
+    own_features = placement.device == "ANE" or "ANE" not in placement.runtime_ms
+    logged = str(placement.features.get("Bound")).lower() if own_features else ""
     bounds: dict[str, Bound] = {"compute": "compute", "memory": "memory"}
     return OpRow(
         name=op.name,

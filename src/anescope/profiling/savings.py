@@ -26,7 +26,10 @@ def saving_findings(placed: Sequence[Forecast], latency: Latency | None) -> Iter
     now = cost.ane_ms([one.demand for one in placed])
     for rule, severity, least, change, what in _CHANGES:
         gains = now - cost.ane_ms([change(one) for one in placed])
-        if (saving := float(gains.sum())) <= least * latency.ms:
+        saving = float(gains.sum())
+        if rule is rules.WEIGHT_BOUND:
+            saving = min(saving, _unhidden_weights_ms(placed))
+        if saving <= least * latency.ms:
             continue
         site = placed[int(gains.argmax())].site
         message = (
@@ -35,6 +38,13 @@ def saving_findings(placed: Sequence[Forecast], latency: Latency | None) -> Iter
         )
         op = site.function.ref(site.op)
         yield Finding(rule, severity, message, "predicted", op, evidence={SAVING: saving})
+
+
+def _unhidden_weights_ms(placed: Sequence[Forecast]) -> float:
+    """Weights may arrive during earlier ops: a 4-bit palette gains ResNet-50 only 7% on an A16."""
+    streaming = cost.ane_ms([Demand(weights=one.demand.weights) for one in placed])
+    working = cost.ane_ms([one.demand._replace(weights=0.0) for one in placed])
+    return float(streaming.sum() - working.sum())
 
 
 def _without_sorting(one: Forecast) -> Demand:

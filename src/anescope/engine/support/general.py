@@ -80,7 +80,7 @@ def integers(site: Site, target: Target) -> Refusal | None:
 
 
 def floats(site: Site, target: Target) -> Refusal | None:
-    if site.is_untyped or (site.op.type == "cast" and target.os.release >= _FP32_CASTS_FROM):
+    if site.op.type == "cast" and target.os.release >= _FP32_CASTS_FROM:
         return None
     sides = ("output", site.results), ("input", [tensor for _, tensor in site.operands])
     for side, tensors in sides:
@@ -100,7 +100,7 @@ def shapes(site: Site, target: Target) -> Refusal | None:
             return Refusal(
                 rules.DIMENSIONS, "Dimensions must be positive.", "Drop the empty tensor."
             )
-        if None in shape and not site.is_untyped and _has_static_inputs(site):
+        if None in shape and _has_static_inputs(site):
             reason = (
                 f"Impossible to retrieve non-constant tensor shape at index #{shape.index(None)}"
             )
