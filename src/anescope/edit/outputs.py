@@ -120,7 +120,7 @@ class _Editor:
     def _convert(self, route: _Route) -> list[Op]:
         if route.direct:
             return []
-        assert isinstance(type := route.var.type, TensorType)
+        type = self._tensor_type(route.tensor)
         name, dtype, ops = route.var.name, route.type.dtype, []
         if type.dtype not in self._castable and (stored := self._function.constant(route.tensor)):
             value = Constant.of(stored.read(), dtype)

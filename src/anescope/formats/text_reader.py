@@ -145,10 +145,14 @@ def _described(feature: Feature, shapes: dict[str, Any], defaults: dict[str, Any
     if name not in shapes.get("DefaultShapes", {}):
         return feature
     ranges = shapes.get("RangeDims", {}).get(name, ())
-    choices = [choice for choice in shapes.get("EnumeratedShapes", {}).values() if name in choice]
+    # The shapes of several inputs go together, so all are put in one order.
+    choices = sorted(
+        shapes.get("EnumeratedShapes", {}).values(),
+        key=lambda choice: [(key, *choice[key]) for key in sorted(choice)],
+    )
     return replace(
         feature,
         shape=tuple(map(int, shapes["DefaultShapes"][name])),
         shape_range=tuple((int(low), None if high < 0 else int(high)) for low, high in ranges),
-        enumerated_shapes=tuple(sorted({tuple(map(int, choice[name])) for choice in choices})),
+        enumerated_shapes=tuple(tuple(map(int, item[name])) for item in choices if name in item),
     )
