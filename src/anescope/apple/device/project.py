@@ -15,6 +15,7 @@ import numpy as np
 from anescope.apple.device.config import FILE_NAME, Case, Config, InputSpec, InputType, StepFiles
 from anescope.errors import InputError
 from anescope.files import StrPath, creating
+from anescope.formats import write_package
 from anescope.formats.inputs import Sample, present_inputs
 from anescope.graph import DType, Feature, Function, Model
 from anescope.interpreter.values import Array
@@ -43,7 +44,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Job:
-    """One function of one model with its inputs and expected outputs: a case, before it is saved."""
+    """A case before it is saved: one function of one model, its inputs and expected outputs."""
 
     name: str
     model: Model
@@ -75,7 +76,9 @@ def write_project(
     if not re.fullmatch(r"[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*", bundle_prefix):
         raise InputError(f"{bundle_prefix!r} is no bundle prefix; expected one like com.example.")
     path = Path(path)
-    if force and path.is_dir() and any(path.iterdir()) and not is_project(path):
+    if path.is_dir() and not any(path.iterdir()):
+        force = True
+    elif force and path.is_dir() and not is_project(path):
         raise InputError(f"{path} is not a project of anescope's, so --force will not replace it.")
     with creating(path, force=force) as draft:
         shutil.copytree(_SOURCES, draft, copy_function=shutil.copyfile)
@@ -112,11 +115,13 @@ def xcodegen_spec(bundle_prefix: str) -> dict[str, Any]:
         "INFOPLIST_KEY_UILaunchScreen_Generation": "YES",
         "MARKETING_VERSION": "1.0",
         "ONLY_ACTIVE_ARCH": "YES",
+        # An app's identifier must be unique among all teams.
+        "PRODUCT_BUNDLE_IDENTIFIER": f"{bundle_prefix}.$(TARGET_NAME)$(DEVELOPMENT_TEAM)",
         "SWIFT_VERSION": "5.0",
     }
     return {
         "name": SCHEME,
-        "options": {"bundleIdPrefix": bundle_prefix, "deploymentTarget": {"iOS": "16.0"}},
+        "options": {"deploymentTarget": {"iOS": "16.0"}},
         "settings": {"base": settings},
         "targets": {
             SCHEME: {
@@ -186,8 +191,6 @@ class _Payload:
             return self._last_model[1]
         name = f"{folder}/model.{job.model.format if job.source else 'mlpackage'}"
         if job.source is None:
-            from anescope.formats import write_package
-
             write_package(job.model, self._root / name)
         else:
             _copy(job.source, self._root / name)

@@ -1,0 +1,29 @@
+import XCTest
+
+final class ModelTests: XCTestCase {
+    /// Attaches each case as it ends, so that a crash inside Core ML loses only one. `anescope
+    /// device run` then starts the tests again, with ANESCOPE_FIRST_CASE past the one that crashed.
+    func testEveryCase() async throws {
+        let environment = ProcessInfo.processInfo.environment
+        let root = environment["ANESCOPE_PROJECT"].map { URL(fileURLWithPath: $0) }
+        let first = environment["ANESCOPE_FIRST_CASE"].flatMap { Int($0) } ?? 0
+        let backend = CoreMLBackend()
+        let benchmark = try Benchmark(root: root ?? Bundle.main.bundleURL, backend: backend) { print($0) }
+        try await attach(Results(hardware: backend.hardware), number: 0)
+        for (index, testCase) in benchmark.config.cases.enumerated().dropFirst(first) {
+            let result = await benchmark.run(testCase)
+            try await attach(Results(hardware: backend.hardware, cases: [result]), number: index + 1)
+            for run in result.runs {
+                run.failures.forEach { XCTFail("\(result.name) on \(run.computeUnits): \($0)") }
+            }
+        }
+    }
+
+    @MainActor
+    private func attach(_ results: Results, number: Int) throws {
+        let attachment = XCTAttachment(data: try results.json(), uniformTypeIdentifier: "public.json")
+        attachment.name = Results.name + String(format: "-%05ld", number)
+        attachment.lifetime = .keepAlways
+        add(attachment)
+    }
+}
