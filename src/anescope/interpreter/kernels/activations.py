@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -115,7 +116,7 @@ def _tanh_gate(x: Array) -> Array:
     return gate
 
 
-_GELU_GATES = {
+_GELU_GATES: Mapping[str, Callable[[Array], Array]] = {
     "EXACT": _erf_gate,
     "TANH_APPROXIMATION": _tanh_gate,
     "SIGMOID_APPROXIMATION": lambda x: sigmoid(np.asarray(1.702 * x)),

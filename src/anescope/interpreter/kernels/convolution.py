@@ -158,9 +158,9 @@ def conv_transpose(
     result = np.full(shape, 0 if bias is None else along(bias, 1, x.ndim), np.float32)
     filters = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
     for axes in itertools.product(*map(_phases, sizes, taps, strides, dilations, crops, kept)):
-        result[(..., *(axis.outputs for axis in axes))] = _correlate(
+        result[np.s_[:, :] + tuple(axis.outputs for axis in axes)] = _correlate(
             padded(x, [axis.margins for axis in axes]),
-            filters[(..., *(axis.taps for axis in axes))],
+            filters[np.s_[:, :, :] + tuple(axis.taps for axis in axes)],
             bias,
             ones,
             tuple(axis.dilation for axis in axes),

@@ -78,7 +78,7 @@ def random_uniform(
 def random_categorical(
     x: Array, mode: str = "logits", size: int = 1, seed: int = -1, *, context: Context
 ) -> Array:
-    weights = choose({"logits": softmax, "probs": np.asarray}, "mode", mode)(x)
+    weights = softmax(x) if choose({"logits": True, "probs": False}, "mode", mode) else x
     bounds = np.cumsum(weights, -1, np.float64)
     shape = (*x.shape[:-1], size)
     draws = _generator(context, seed, shape).random(shape) * bounds[..., -1:]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -72,5 +73,5 @@ def windows(x: Array, kernel_sizes: Ints, strides: Ints, dilations: Ints) -> Arr
     window = spans(kernel_sizes, dilations)
     if any(span > size for span, size in zip(window, x.shape[2:], strict=True)):
         raise ValueError(f"the window {list(window)} does not fit the input {list(x.shape[2:])}")
-    view = sliding_window_view(x, window, tuple(range(2, x.ndim)))  # type: ignore[call-overload]
+    view: Any = sliding_window_view(x, window, tuple(range(2, x.ndim)))
     return view[(..., *(slice(None, None, step) for step in (*strides, *dilations)))]
