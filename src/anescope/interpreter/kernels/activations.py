@@ -14,6 +14,14 @@ from anescope.interpreter.registry import kernel
 from anescope.interpreter.values import Array
 
 
+def _sloped(x: Array, slope: Array | float) -> Array:
+    """Several times faster than np.where, whose branch cannot be predicted."""
+    result = np.minimum(x, 0)
+    result *= slope
+    result += np.maximum(x, 0)
+    return result
+
+
 @kernel("relu")
 def relu(x: Array) -> Array:
     return np.maximum(x, 0)
@@ -26,7 +34,7 @@ def relu6(x: Array) -> Array:
 
 @kernel("leaky_relu")
 def leaky_relu(x: Array, alpha: float = 0.01) -> Array:
-    return np.where(x >= 0, x, alpha * x)
+    return _sloped(x, alpha)
 
 
 @kernel("clamped_relu")
@@ -41,12 +49,12 @@ def thresholded_relu(x: Array, alpha: float = 1.0) -> Array:
 
 @kernel("prelu")
 def prelu(x: Array, alpha: Array) -> Array:
-    return np.where(x > 0, x, along(alpha, 1, x.ndim) * x)
+    return _sloped(x, along(alpha, 1, x.ndim))
 
 
 @kernel("elu")
 def elu(x: Array, alpha: float = 1.0) -> Array:
-    return np.where(x > 0, x, alpha * np.expm1(x))
+    return np.maximum(x, 0) + alpha * np.expm1(np.minimum(x, 0))
 
 
 @kernel("linear_activation")
