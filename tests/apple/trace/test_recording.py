@@ -133,8 +133,8 @@ def test_ctrl_c_even_twice_leaves_a_valid_trace(mac, number):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(xctrace, "START_GRACE_S", 1.5)
-    monkeypatch.setattr(xctrace, "SAVE_GRACE_S", 1.0)
+    monkeypatch.setattr(xctrace, "OVERRUN_GRACE_S", 0)
+    monkeypatch.setattr(xctrace, "SAVE_GRACE_S", 0)
 
 
 def test_a_hang_is_stopped_and_the_old_trace_survives(mac, cli, impatient):
@@ -149,14 +149,23 @@ def test_a_hang_is_stopped_and_the_old_trace_survives(mac, cli, impatient):
     assert Path("x.trace/precious").exists()
 
 
-@pytest.mark.parametrize(("fault", "noted"), [("ignores-limit", 0), ("hangs-after-saving", 1)])
-def test_a_recording_that_overruns_is_kept(mac, cli, impatient, fault, noted):
-    mac.misbehave(fault)
+def test_what_was_saved_before_a_hang_is_kept(mac, cli, impatient):
+    mac.misbehave("hangs", "saves-early")
 
     done = cli("trace", "--attach", 1, "--time-limit", "1ms", "-j", "-")
 
     assert done.status == 0
-    assert sum("hung while saving" in note for note in done.json["notes"]) == noted
+    assert "hung while saving" in done.json["notes"][1]
+
+
+def test_a_recording_that_overruns_is_asked_to_stop(mac, monkeypatch):
+    mac.misbehave("ignores-limit")
+    monkeypatch.setattr(xctrace, "OVERRUN_GRACE_S", 0)
+
+    summary = recording.record([], "x.trace", attach=1, time_limit_s=0.001)
+
+    assert summary.run.template == "Core ML"
+    assert not any("hung" in note for note in summary.notes)
 
 
 @pytest.mark.parametrize("fault", ["codesign-fails", "signing-breaks"])

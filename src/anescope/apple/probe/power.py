@@ -71,8 +71,10 @@ def _sample(count: int) -> list[float]:
             errors="replace",
             timeout=60,
         )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise UnavailableError(f"Cannot run powermetrics: {error}.") from error
+    except OSError as error:
+        raise UnavailableError(f"Cannot run powermetrics: {error.strerror}.") from error
+    except subprocess.TimeoutExpired as error:
+        raise UnavailableError("powermetrics did not finish, and was stopped.") from error
     if finished.returncode:
         complaint = Finished(finished.returncode, "", finished.stderr).complaint.rstrip(".")
         raise UnavailableError(f"powermetrics needs root, so run sudo -v first ({complaint}).")

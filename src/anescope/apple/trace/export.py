@@ -1,6 +1,6 @@
 """The XML that `xctrace export` writes: a table of contents, or the rows of some tables.
 
-Exports run to hundreds of megabytes, so they are streamed, and a repeated value stays one object.
+Cells go by position. A value is written once, with an `id`, and afterwards as a `ref` to it.
 """
 
 from __future__ import annotations

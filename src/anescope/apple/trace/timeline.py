@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from anescope.apple.trace import signposts
 from anescope.apple.trace.export import Row, Table
@@ -16,8 +15,9 @@ Source = Literal["anescope", "coreml", "ane", "gpu", "signpost"]
 Activity = Literal["load", "prediction"]
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
+class Span(NamedTuple):
+    """A tuple, because a trace can hold millions and tuples are the cheapest to make."""
+
     source: Source
     name: str
     start_ns: int
@@ -74,8 +74,7 @@ def _interval(row: Row, source: Source, name: str) -> Span:
 
 
 def _signpost(span: Span, row: Row, message: str, thread: str) -> Span:
-    span = replace(
-        span,
+    span = span._replace(
         process=row["process"].value or None,
         pid=row.integer("process", "pid"),
         tid=row.integer(thread, "tid"),
@@ -83,10 +82,10 @@ def _signpost(span: Span, row: Row, message: str, thread: str) -> Span:
     )
     if row["subsystem"].value != signposts.SUBSYSTEM:
         return span
-    span = replace(span, source="anescope", name=row[message].value or span.name)
+    span = span._replace(source="anescope", name=row[message].value or span.name)
     for prefix, activity in _OUR_PREFIXES.items():
         if span.name.startswith(prefix):
-            return replace(span, activity=activity, model=span.name.removeprefix(prefix))
+            return span._replace(activity=activity, model=span.name.removeprefix(prefix))
     return span
 
 
@@ -118,9 +117,9 @@ def _signpost_events(rows: Sequence[Row]) -> Iterator[Span]:
             yield span
         elif begun[key]:
             first = begun[key].pop()
-            yield replace(first, duration_ns=span.start_ns - first.start_ns, unfinished=False)
+            yield first._replace(duration_ns=span.start_ns - first.start_ns, unfinished=False)
         else:
-            yield replace(span, unfinished=True, identity=(span.identity, "End"))
+            yield span._replace(unfinished=True, identity=(span.identity, "End"))
     for spans in begun.values():
         yield from spans
 
@@ -133,8 +132,7 @@ def _core_ml(rows: Sequence[Row]) -> Iterator[Span]:
             "sub" in row["model-level"].value.lower()
             or row["event-type"].value == "model-dispatch-event"
         )
-        yield replace(
-            _interval(row, "coreml", f"{label}: {model}" if model else label),
+        yield _interval(row, "coreml", f"{label}: {model}" if model else label)._replace(
             activity=None if inner else _CORE_ML_LABELS.get(label.partition(" ")[0]),
             model=model or None,
             identity=row["fully-qualified-model"].value,
@@ -149,13 +147,13 @@ def _ane(rows: Sequence[Row]) -> Iterator[Span]:
     for row in rows:
         label, channel = row["event-label"].value, row["channel-name"].value
         activity: Activity | None = "prediction" if label.endswith("Prediction") else None
-        yield replace(_interval(row, "ane", label or channel), activity=activity, identity=channel)
+        yield _interval(row, "ane", label or channel)._replace(activity=activity, identity=channel)
 
 
 def _gpu(rows: Sequence[Row]) -> Iterator[Span]:
     for row in rows:
         span = _interval(row, "gpu", row["channel-name"].value)
-        yield replace(span, identity=row["event-label"].value)
+        yield span._replace(identity=row["event-label"].value)
 
 
 _Reader = Callable[[Sequence[Row]], Iterator[Span]]

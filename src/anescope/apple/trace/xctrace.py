@@ -21,10 +21,11 @@ from anescope.progress import announce
 
 Echo = Callable[[bytes], object]
 
-START_GRACE_S = 60.0
+OVERRUN_GRACE_S = 60.0
 """How long past its time limit a recording may run before it is told to stop."""
 SAVE_GRACE_S = 300.0
 """How long it then has to save, before it is taken to have hung."""
+_ATTACH_GRACE_S = 60.0
 _POLL_S = 0.05
 _ATTACHED = b"Ctrl-C to stop the recording"
 _XCTRACE = ("xcrun", "xctrace")
@@ -156,8 +157,8 @@ def _supervise(
 
     try:
         # The time limit runs from when it has attached, which can take a while.
-        wait(START_GRACE_S, until=lambda: relay.attached or stop.is_set())
-        wait(time_limit_s + START_GRACE_S, until=stop.is_set)
+        wait(_ATTACH_GRACE_S, until=lambda: relay.attached or stop.is_set())
+        wait(time_limit_s + OVERRUN_GRACE_S, until=stop.is_set)
         if process.poll() is None:
             announce("Stopping the recording and saving the trace")
             process.send_signal(signal.SIGINT)

@@ -118,6 +118,8 @@ def record(arguments):
     interrupts = []
     signal.signal(signal.SIGINT, lambda *_: interrupts.append(1))
     target = launch(command, options.env, run) if command else None
+    if fault("saves-early"):
+        (run / "ending").write_text(json.dumps([options.template, 0]))
     print("Ctrl-C to stop the recording", flush=True)
     deadline = time.monotonic() + limit_s
     while fault("hangs") or not (interrupts or (target and target.poll() is not None)):
@@ -132,8 +134,6 @@ def record(arguments):
     time.sleep(0.1 * len(interrupts))
     if len(interrupts) > 1:
         shutil.rmtree(run)
-    while fault("hangs-after-saving"):
-        time.sleep(1)
     sys.exit(54 if cut_short and not interrupts else 0)
 
 
