@@ -53,6 +53,11 @@ def test_joining_and_splitting(calc):
     assert [part.tolist() for part in parts] == [[1], [], [2, 3]]
 
 
+def test_the_compilers_buffers_keep_their_values(calc):
+    buffer = calc("tensor_to_tensor_buffer", types=ANY, input=X, strides=[32, 1])
+    assert calc("tensor_buffer_to_tensor", types=ANY, input=buffer).tolist() == X.tolist()
+
+
 def test_reshape_like(calc):
     references = [np.zeros((3, 9)), np.zeros((9, 2, 1))]
     spans = {"begins": [0, 1], "ends": [1, 0], "end_masks": [False, True]}

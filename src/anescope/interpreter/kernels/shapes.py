@@ -18,6 +18,12 @@ def identity(x: Value) -> Value:
     return x
 
 
+@kernel("tensor_buffer_to_tensor", "tensor_to_tensor_buffer", moves_data=True)
+def change_storage(input: Array, strides: Ints = (), interleave_factors: Ints = ()) -> Array:
+    """Core ML's compiler adds these at a function's edges. They change only the layout."""
+    return input
+
+
 @kernel("shape")
 def shape_of(x: Stored) -> Array:
     return np.array(x.shape, np.int32)
