@@ -24,7 +24,7 @@ _FP16_INFINITY = 0x7C00
 def check_constants(function: Function) -> list[Finding]:
     """Warnings only: whether one does harm depends on the input."""
     wiring = Wiring(function)
-    findings = []
+    findings: list[Finding] = []
     for index, op in enumerate(function.ops):
         announce("Checking constants", index / len(function.ops))
         findings += _nonfinite_operands(wiring, op)

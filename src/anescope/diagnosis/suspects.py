@@ -1,4 +1,4 @@
-"""Ranks the ops that might be at fault. A poor ranking costs time; only experiments assign blame."""
+"""Ranks the ops that might be at fault. A poor ranking only costs time: experiments decide."""
 
 from __future__ import annotations
 

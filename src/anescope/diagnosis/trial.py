@@ -56,15 +56,13 @@ class Run:
         return min((len(self.outputs) + within) / len(self._trial.calls), 1.0)
 
     def events(self) -> Iterator[Event]:
-        function, calls = self._trial.function, self._trial.calls
+        calls = self._trial.calls
         while True:
             yield from self.execution.events()
             self.outputs.append(self.execution.outputs)
             if len(self.outputs) == len(calls):
                 return
-            inputs = calls[len(self.outputs)].tensors
-            done = self.execution
-            self.execution = Execution(function, done.numerics, inputs, done.state)
+            self.execution = self.execution.successor(calls[len(self.outputs)].tensors)
 
     def finish(self, activity: str) -> list[Outputs]:
         for _ in self.events():

@@ -38,7 +38,8 @@ class Wiring:
         return [origin for origin in dict.fromkeys(origins) if origin is not op]
 
     def users(self, op: Op) -> list[Op]:
-        found, pending, seen = [], [op], {op}
+        found: list[Op] = []
+        pending, seen = [op], {op}
         while pending:
             for user in self.consumers(pending.pop()):
                 if user not in seen:

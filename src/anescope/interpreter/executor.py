@@ -52,6 +52,7 @@ class Execution:
         """How many of the outermost steps have run."""
         self._values = dict(_arguments(function, inputs, state or {}))
         self._states: dict[str, State] = {}
+        self._inherited: frozenset[str] = frozenset()
         self._visits: Counter[Op] = Counter()
 
     def events(self, until: int | None = None) -> Iterator[Event]:
@@ -72,6 +73,12 @@ class Execution:
         twin._states = {name: State(state.tensor) for name, state in self._states.items()}
         twin._values = {name: twin._states.get(name, v) for name, v in self._values.items()}
         return twin
+
+    def successor(self, inputs: Mapping[str, Array]) -> Execution:
+        """The next call. It takes the state as this one left it, without rounding it again."""
+        following = Execution(self.function, self.numerics, inputs, self.state)
+        following._inherited = frozenset(self._states)
+        return following
 
     @property
     def outputs(self) -> dict[str, Value]:
@@ -95,8 +102,9 @@ class Execution:
                 outputs = yield from (self._cond if op.type == "cond" else self._loop)(step)
             else:
                 call = Call(op, step.kernel, self._bind(step))
+                numerics = FP32 if op.name in self._inherited else self.numerics
                 with np.errstate(all="ignore"):
-                    outputs = self.numerics.compute(call)
+                    outputs = numerics.compute(call)
             self._values.update(zip((var.name for var in op.outputs), outputs, strict=True))
         except _KERNEL_ERRORS as error:
             raise OpFailure(op, str(error)) from error

@@ -37,7 +37,7 @@ def _open() -> ctypes.CDLL | None:
     library = native.library("anescope.interpreter._half")
     if library is None or not library.half_supported():
         return None
-    common = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
+    common: list[Any] = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
     library.half_widen.argtypes = library.half_round.argtypes = common
     library.half_erf.argtypes = library.half_compare.argtypes = [*common, ctypes.c_void_p]
     return library

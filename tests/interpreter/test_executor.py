@@ -1,0 +1,96 @@
+import math
+import weakref
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import anescope
+from anescope.graph import DType, TensorType
+from anescope.graph.builder import Builder
+from anescope.interpreter import contraction, half
+from anescope.interpreter.executor import Execution
+from anescope.interpreter.numerics import FP16, FP32
+
+
+def chain(length):
+    b = Builder()
+    x = b.input("x", "fp16", (4,))
+    for _ in range(length):
+        x = b.op("add", x=x, y=1.0)
+    return b.function([x])
+
+
+def test_a_tensor_is_freed_after_its_last_use():
+    execution = Execution(chain(6), FP32, {"x": np.zeros(4, np.float32)})
+    tensors = [weakref.ref(event.outputs[0]) for event in execution.events()]
+    assert [tensor() is None for tensor in tensors[1:]] == [True] * 5 + [False]
+
+
+def test_a_fork_goes_on_with_its_own_numerics():
+    trunk = Execution(chain(4), FP32, {"x": np.full(4, 2046, np.float32)}).advance(until=3)
+    (narrow,) = trunk.fork(FP16).advance().outputs.values()
+    (wide,) = trunk.advance().outputs.values()
+    assert (narrow[0], wide[0]) == (2048, 2050)
+
+
+def test_an_unknown_op_is_named():
+    b = Builder()
+    y = b.op("teleport", "far", x=b.input("x", "fp16", (1,)), types=TensorType(DType.FP16, (1,)))
+    with pytest.raises(anescope.ModelError, match="type 'teleport', such as 'far'"):
+        anescope.run(b.model([y]))
+
+
+def test_an_unknown_parameter_is_not_ignored():
+    function = chain(1)
+    *others, op = function.body.ops
+    odd = replace(op, inputs={**op.inputs, "alpha": op.inputs["y"]})
+    function = replace(function, body=replace(function.body, ops=(*others, odd)))
+    with pytest.raises(anescope.ModelError, match="parameter 'alpha'"):
+        Execution(function, FP32, {"x": np.zeros(4)})
+
+
+def test_an_endless_loop_meets_a_limit():
+    b = Builder()
+    x = b.input("x", "fp32", ())
+    spun = b.while_loop([x], lambda v: b.op("equal", x=v, y=v), lambda v: [b.op("abs", x=v)])
+    with (
+        anescope.override_limits(loop_iterations=10),
+        pytest.raises(anescope.ModelError, match="--limit loop_iterations"),
+    ):
+        anescope.run(b.model(spun))
+
+
+@pytest.fixture(params=["c", "numpy"])
+def either_path(request, monkeypatch):
+    if request.param == "numpy":
+        monkeypatch.setattr(half, "_C", None)
+    elif half._C is None:
+        pytest.skip("built without a C compiler")
+
+
+@pytest.mark.usefixtures("either_path")
+class TestHalf:
+    def test_widens_and_rounds_as_numpy_does_in_any_layout(self):
+        every = np.arange(1 << 16, dtype=np.uint16).view(np.float16).reshape(16, 64, 64)
+        with np.errstate(all="ignore"):
+            ties = every.astype(np.float32) * np.float32(1 + 2**-11)
+            for view in (np.s_[...], np.s_[::-1, 3:, ::3], np.s_[1, 2, 3, ...]):
+                np.testing.assert_array_equal(half.widen(every[view].T), every[view].T)
+                np.testing.assert_array_equal(half.rounded(ties[view].T), np.float16(ties[view].T))
+
+    def test_erf(self):
+        x = np.linspace(-5, 5, 1001)
+        np.testing.assert_allclose(half.erf(x), [math.erf(value) for value in x], atol=1e-6)
+
+    def test_compare(self):
+        a = np.arange(-3, 10_000, dtype=np.float32)
+        squares = float(np.square(a, dtype=float).sum())
+        assert half.compare(a, a + 2) == pytest.approx((-3, 9999, squares, 4 * a.size), rel=1e-5)
+
+
+def test_a_large_weight_is_multiplied_in_panels(monkeypatch):
+    monkeypatch.setattr(contraction, "_PANEL_ELEMENTS", 64)
+    random = np.random.default_rng(0)
+    a, weight = random.random((2, 3, 8), np.float32), np.float16(random.random((600, 8)))
+    np.testing.assert_allclose(contraction.blas(a, weight.T), a @ np.float32(weight.T), rtol=1e-5)
