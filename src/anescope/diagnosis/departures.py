@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -18,7 +18,7 @@ from anescope.apple.coreml import Capture
 from anescope.diagnosis.comparison import compare, numeric
 from anescope.graph import Function, Op
 from anescope.interpreter.call import Call, OpFailure
-from anescope.interpreter.executor import Execution
+from anescope.interpreter.executor import Event, Execution
 from anescope.interpreter.numerics import FP16, FP32, Numerics
 from anescope.interpreter.schedule import INPUT
 from anescope.interpreter.values import Array, Value
@@ -51,20 +51,17 @@ class Follower:
     departures: list[Departure] = field(default_factory=list)
 
     def follow(self) -> list[Departure]:
-        execution = Execution(self.function, self, self.capture.inputs, self.capture.state)
         # A wrong index from the hardware may stop the run, by when its maker has been judged.
         with contextlib.suppress(OpFailure):
-            for event in execution.events():
-                if event.call is None and not event.nested:
-                    self._judge(event.op, event.outputs, None)
+            Steered(self.function, self, self.capture).advance(activity="Judging each op")
         return self.departures
 
     def compute(self, call: Call) -> tuple[Value, ...]:
         if call.op.type == INPUT:
             return FP16.compute(call)
-        return self._judge(call.op, FP32.compute(call), call)
+        return self.revise(call.op, FP32.compute(call), call)
 
-    def _judge(self, op: Op, own: tuple[Value, ...], call: Call | None) -> tuple[Value, ...]:
+    def revise(self, op: Op, own: tuple[Value, ...], call: Call | None = None) -> tuple[Value, ...]:
         given = {
             index: theirs.reshape(ours.shape) if theirs.size == ours.size else theirs
             for index, (var, ours) in enumerate(zip(op.outputs, own, strict=True))
@@ -104,35 +101,50 @@ class Injected:
     departures: Mapping[Op, Departure]
 
     def compute(self, call: Call) -> tuple[Value, ...]:
-        outputs = list(FP32.compute(call))
-        if departure := self.departures.get(call.op):
-            ours, expected, measured = (
-                outputs[departure.index],
-                departure.expected,
-                departure.measured,
-            )
-            if ours.shape == expected.shape == measured.shape:
+        return self.revise(call.op, FP32.compute(call))
+
+    def revise(self, op: Op, own: tuple[Value, ...]) -> tuple[Value, ...]:
+        if (departure := self.departures.get(op)) is None:
+            return own
+        ours, expected, measured = own[departure.index], departure.expected, departure.measured
+        if ours.shape == expected.shape == measured.shape:
+            with np.errstate(all="ignore"):
                 shifted = ours + (measured - expected) if ours.dtype.kind == "f" else measured
-                wrong = np.where(np.isfinite(shifted), shifted, measured)
-                measured = np.where(measured == expected, ours, wrong)
-            outputs[departure.index] = _like(measured, ours)
-        return tuple(outputs)
+            wrong = np.where(np.isfinite(shifted), shifted, measured)
+            measured = np.where(measured == expected, ours, wrong)
+        return (*own[: departure.index], _like(measured, ours), *own[departure.index + 1 :])
+
+
+class Steered(Execution):
+    """A run in which a loop's or a branch's results, which no numerics sees, can be revised too."""
+
+    def __init__(self, function: Function, steering: Follower | Injected, call: Capture) -> None:
+        super().__init__(function, steering, call.inputs, call.state)
+        self._revise = steering.revise
+
+    def events(self, until: int | None = None) -> Iterator[Event]:
+        for event in super().events(until):
+            if event.call is None and not event.nested:
+                revised = zip(event.op.outputs, self._revise(event.op, event.outputs), strict=True)
+                self._values.update(
+                    (v.name, value) for v, value in revised if v.name in self._values
+                )
+            yield event
 
 
 def harmful(
-    departures: Sequence[Departure], damage: Callable[[Numerics], float], tolerance: float
-) -> tuple[list[Departure], float | None] | None:
+    departures: Sequence[Departure], damage: Callable[[Injected], float], tolerance: float
+) -> tuple[list[Departure], float] | None:
     """The first departure that spoils the outputs, or the first few that do so together.
 
-    With them comes the outputs' error, which is None for control flow: its errors cannot be added.
+    With them comes the error that they cause in the outputs.
     """
 
     def error_of(chosen: Sequence[Departure]) -> float:
         return damage(Injected({departure.op: departure for departure in chosen}))
 
     if not departures or error_of(departures) <= tolerance:
-        loops = (d for d in departures if d.op.blocks and d.error > tolerance)
-        return next((([departure], None) for departure in loops), None)
+        return None
     last = bisect.bisect_left(
         range(len(departures) - 1), True, key=lambda n: error_of(departures[: n + 1]) > tolerance
     )

@@ -12,7 +12,7 @@ from anescope.apple.coreml import Capture, Hardware, Setup
 from anescope.diagnosis import hardware_rules as rules
 from anescope.diagnosis.accuracy import OutputError, judge, worst_error
 from anescope.diagnosis.comparison import compare
-from anescope.diagnosis.departures import Departure, Follower, harmful
+from anescope.diagnosis.departures import Departure, Follower, Injected, Steered, harmful
 from anescope.engine.chips import CHIPS, Target
 from anescope.engine.policies import policy
 from anescope.findings import Finding
@@ -164,18 +164,17 @@ class _Search:
                 return self._blame(*found)
         return None
 
-    def _run(self, numerics: Numerics) -> Results:
-        execution = Execution(self.function, numerics, self.call.inputs, self.call.state)
-        execution.advance(activity="Testing a suspect")
+    def _run(self, errors: Injected) -> Results:
+        execution = Steered(self.function, errors, self.call).advance(activity="Testing a suspect")
         return _results(self.function, execution.outputs, execution.state)
 
     @functools.cached_property
     def _truth(self) -> Results:
-        return self._run(FP32)
+        return self._run(Injected({}))
 
-    def _damage(self, numerics: Numerics) -> float:
+    def _damage(self, errors: Injected) -> float:
         try:
-            return worst_error(self.function, [self._truth], [self._run(numerics)])
+            return worst_error(self.function, [self._truth], [self._run(errors)])
         except OpFailure:
             return math.inf
 
@@ -190,18 +189,18 @@ class _Search:
         chip = CHIPS.get(self.hardware.setup.chip or "", self.target.chip)
         return policy(self._numerics_of(op), self.function, replace(self.target, chip=chip))
 
-    def _blame(self, departures: Sequence[Departure], damage: float | None) -> Finding:
+    def _blame(self, departures: Sequence[Departure], damage: float) -> Finding:
         first, *others = departures
         device = self._device(first.op)
-        sentences = [self._symptom(first, f"the {device}" if device else "the hardware")]
-        evidence: dict[str, float | int | str] = {"op_error": first.error}
-        evidence |= {"output_error": self.error, "sample": self.call.sample}
-        if damage is not None:
-            evidence["output_error_from_op"] = damage
-            cause = (
-                f"With {count(len(others), 'smaller departure')}, it" if others else "That alone"
-            )
-            sentences.append(f"{cause} {_effect(damage)}.")
+        cause = f"With {count(len(others), 'smaller departure')}, it" if others else "That alone"
+        symptom = self._symptom(first, f"the {device}" if device else "the hardware")
+        sentences = [symptom, f"{cause} {_effect(damage)}."]
+        evidence: dict[str, float | int | str] = {
+            "op_error": first.error,
+            "output_error": self.error,
+            "output_error_from_op": damage,
+            "sample": self.call.sample,
+        }
         if first.emulation_error is not None:
             evidence["emulation_error"] = first.emulation_error
             verb = "does not give" if first.emulation_error > self.tolerance else "gives"

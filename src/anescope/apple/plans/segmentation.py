@@ -54,11 +54,15 @@ def from_entries(entries: Iterable[Mapping[str, Any]], function: Function | None
 
 
 def parse_text(text: str, function: Function | None) -> Plan:
+    return from_entries(entries_in(text), function)
+
+
+def entries_in(text: str) -> list[dict[str, Any]]:
     entries = []
     for start in _ENTRY.finditer(text):
         tokens = _tokens(text, start.start())
         entries.append(_value(next(tokens), tokens))
-    return from_entries(entries, function)
+    return entries
 
 
 def parse_csv(text: str, function: Function | None) -> Plan:
@@ -72,6 +76,8 @@ def parse_csv(text: str, function: Function | None) -> Plan:
     slots = sum(column.startswith("backend_") for column in rows[0])
     # The rows have no output names, only the line of analytics.mil that each op was on.
     ops = sorted((row for row in rows[1:] if any(row)), key=lambda row: int(row[0].split(":")[1]))
+    if short := next((row for row in ops if len(row) < len(rows[0])), None):
+        raise PlanError(f"is cut short in the row of {short[0]}")
     placements = [_row(row, slots) for row in ops if backends.is_work(row[1])]
     return _plan(None, named_by_order(placements, function) if function else placements)
 

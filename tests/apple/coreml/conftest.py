@@ -1,0 +1,1 @@
+from tests.standins.mac import mac, not_a_mac  # noqa: F401
