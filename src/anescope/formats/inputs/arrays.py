@@ -15,45 +15,26 @@ from numpy.lib import format as npy
 
 from anescope.errors import InputError
 from anescope.files import StrPath, creating
+from anescope.formats.damage import require_file
 from anescope.formats.inputs.slots import Array
 from anescope.limits import TENSOR_BYTES, UNPACKED_BYTES
 
 LABELS = ":labels"
 """The suffix of the array that holds the keys of a dictionary of probabilities."""
 
-_NPY, _ZIP = b"\x93NUMPY", b"PK"
-_IMPOSTORS = {
-    b"version https://git-lfs": "is a Git LFS pointer, not the data; fetch it with `git lfs pull`",
-    b"<!doctype html": "is a saved web page, not the data; download the raw file",
-    b"<html": "is a saved web page, not the data; download the raw file",
-    b"\x80": "is a pickle, which could run code when read; save the arrays with numpy.savez",
-}
-
-
-def first_bytes(path: Path) -> bytes:
-    """The start of a file, unless it shows that the file is not the data that it stands for."""
-    try:
-        with path.open("rb") as file:
-            head = file.read(256)
-    except FileNotFoundError:
-        raise InputError(f"{path} does not exist.") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-    if not head:
-        raise InputError(f"{path} is empty.")
-    start = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    for mark, cause in _IMPOSTORS.items():
-        if start.startswith(mark):
-            raise InputError(f"{path} {cause}.")
-    return head
+_NPY, _ZIP, _PICKLE = b"\x93NUMPY", b"PK", b"\x80"
 
 
 def read_numpy(path: Path) -> Array | dict[str, Array] | None:
     """One array or several, by the file's content rather than its name; None for other formats."""
-    head = first_bytes(path)
-    if head.startswith(_NPY):
-        with path.open("rb") as file:
+    require_file(path)
+    with path.open("rb") as file:
+        head = file.read(len(_NPY))
+        if head == _NPY:
+            file.seek(0)
             return _read_array(file, path.stat().st_size, str(path))
+    if head.startswith(_PICKLE):
+        raise InputError(f"{path} is a pickle, which could run code; save it with numpy.savez.")
     return _read_archive(path) if head.startswith(_ZIP) else None
 
 
