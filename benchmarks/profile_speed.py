@@ -19,8 +19,10 @@ from anescope.graph.builder import Builder
 IMPORT_GOAL = 1.0
 SCALING_GOAL = 12.0
 REPEATS = 3
-# A module that is None in sys.modules cannot be imported, as if it were not installed.
-IMPORT = "import sys; sys.modules['torch'] = None; import coremltools"
+# A module that is None in sys.modules cannot be imported, as if it were not installed. The other
+# frameworks that coremltools looks for are hidden too, since each would make its import slower.
+HIDDEN = ("torch", "transformers", "sklearn", "scipy", "tensorflow", "xgboost")
+IMPORT = f"import sys; sys.modules.update(dict.fromkeys({HIDDEN})); import coremltools"
 IN_PROCESS = """
 import sys, time
 import anescope.formats, anescope.profiling.profile, anescope.report.profile

@@ -42,7 +42,7 @@ def prepare(timed, on_engine=False):
     # A probe was timed on the engine, even if Core ML would not have put it there.
     devices = ["ANE" if on_engine else one.device for one in forecasts]
     latency = predict_latency(function, forecasts, target.chip, devices)
-    demands = np.array([one.demand for one in forecasts if on_engine or one.device == "ANE"])
+    demands = cost.tabulated(one.demand for one in forecasts if on_engine or one.device == "ANE")
     return Case(timed, demands, latency.ms - latency.ane_ms)
 
 

@@ -99,10 +99,11 @@ def profile(
     if list_functions:
         output.emit(report.show_functions(loaded), report.functions_json(loaded))
         return 0
+    wanted_chips: Sequence[str | None] = names or (None,)
     profiles = [
         profiling.profile(loaded, function=name, chip=chip, **given)
         for name in dict.fromkeys([default, *loaded.functions] if all_functions else [default])
-        for chip in names or [None]
+        for chip in wanted_chips
     ]
     comparisons = [compare(one, baselines) for one in profiles if baselines]
     output.emit(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -33,18 +34,23 @@ CPU_GBPS = 60.85
 CPU_OP_MS = 0.001
 
 
-def ane_ms(demands: Sequence[Demand] | NDArray[Any], scales: Demand = CALIBRATION) -> NDArray[Any]:
+def tabulated(demands: Iterable[Demand]) -> NDArray[np.float64]:
+    """A row for each op, and a column for each field of Demand."""
+    return np.fromiter(chain.from_iterable(demands), float).reshape(-1, len(Demand._fields))
+
+
+def ane_ms(table: NDArray[np.float64], scales: Demand = CALIBRATION) -> NDArray[np.float64]:
     """Each op's time. Weights stream while the cores multiply; everything else takes its turn."""
-    part = _scaled(demands, scales)
+    part = _scaled(table, scales)
     overlapped = np.maximum(_arithmetic(part), part.weights)
     passes = part.elementwise + part.normalisation + part.layout + part.spill + part.sorting
     return overlapped + passes + part.task
 
 
-def ane_bounds(demands: Sequence[Demand]) -> list[Bound]:
+def ane_bounds(table: NDArray[np.float64]) -> list[Bound]:
     """Whether each op spends most of its time multiplying, or moving data."""
-    part = _scaled(demands, CALIBRATION)
-    multiplying = _arithmetic(part) > np.maximum(part.weights, ane_ms(demands) / 2)
+    part = _scaled(table, CALIBRATION)
+    multiplying = _arithmetic(part) > np.maximum(part.weights, ane_ms(table) / 2)
     return ["compute" if busy else "memory" for busy in multiplying]
 
 
@@ -56,9 +62,9 @@ def cpu_bound(work: Work) -> Bound:
     return "compute" if work.flops / CPU_GFLOPS > work.total_bytes / CPU_GBPS else "memory"
 
 
-def _scaled(demands: Sequence[Demand] | NDArray[Any], scales: Demand) -> Any:
-    """A Demand whose fields are columns, with a row for each op."""
-    return Demand(*(np.array(demands).reshape(-1, len(scales)) * scales).T)
+def _scaled(table: NDArray[np.float64], scales: Demand) -> Any:
+    """A Demand whose fields are columns."""
+    return Demand(*(table * scales).T)
 
 
 def _arithmetic(part: Any) -> NDArray[Any]:

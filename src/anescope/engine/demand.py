@@ -56,14 +56,14 @@ def demand_of(site: Site, work: Work, chip: Chip) -> Demand:
     """For an op that is not fused into the one before it."""
     type = site.op.type
     per_element = 1 / (ELEMENTS_PER_MS_PER_TFLOPS * chip.peak_tflops)
-    sizes = [_padded(tensor.shape or ()) for tensor in site.tensors()] or [0]
+    sizes = [_padded(tensor.shape or ()) for tensor in site.tensors] or [0]
     if type in families.STATES or (type in families.VIEWS and not _moves_last_axis(site)):
         return Demand()
-    if type in families.SLICES | families.GATHERS:
+    if type in families.SLICES or type in families.GATHERS:
         sizes = sizes[len(site.operands) :] or [0]
     if type == "slice_update":
         sizes = [_padded(site.shape("update"))]
-    if _takes_int8(site, chip):
+    if type in _ACCUMULATING and _takes_int8(site, chip):
         sizes = [size // 2 for size in sizes]
     one_pass = max(sizes) * per_element
     base = Demand(

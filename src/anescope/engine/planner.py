@@ -67,7 +67,8 @@ def forecast(function: Function, target: Target, *, use_ane: bool = True) -> lis
         work = works[op]
         fused = places[op][1] and fuses_into(site, hosts)
         demands.append(demand_of(site, work, target.chip) if work and not fused else Demand())
-    timed = zip(indices, demands, cost.ane_ms(demands), cost.ane_bounds(demands), strict=True)
+    table = cost.tabulated(demands)
+    timed = zip(indices, demands, cost.ane_ms(table), cost.ane_bounds(table), strict=True)
     return [
         Forecast(
             site=sites[op],

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from anescope.engine import families
 from anescope.engine.chips import Target
 from anescope.engine.planner import Forecast
 from anescope.engine.support import rules
 from anescope.engine.support.particular import has_large_kernel
+from anescope.engine.work import stored_bytes
 from anescope.findings import Finding, rule
 from anescope.graph.model import Function
-from anescope.graph.types import StateType, TensorType
+from anescope.graph.types import StateType
 from anescope.phrases import count
 
 MAX_WEIGHT_BYTES = {"ios": 1e9, "macos": 2e9}
@@ -72,28 +73,21 @@ def risks(function: Function, placed: Sequence[Forecast], target: Target) -> lis
 
 
 def _size(function: Function, placed: Sequence[Forecast], target: Target) -> Iterator[Finding]:
-    nbytes = weight_bytes(function)
+    nbytes = weight_bytes(placed)
     if nbytes > (limit := MAX_WEIGHT_BYTES[target.os.platform]):
         message = (
-            f"The weights take {nbytes / 1e9:.2f} GB, and {target.os.label} is reported to load "
-            f"about {limit / 1e9:.0f} GB on the Neural Engine."
+            f"The weights on the engine take {nbytes / 1e9:.2f} GB, and {target.os.label} is "
+            f"reported to load about {limit / 1e9:.0f} GB."
         )
         yield Finding(
             MODEL_SIZE, "warning", message, "predicted", evidence={"weight_bytes": nbytes}
         )
 
 
-def weight_bytes(function: Function) -> int:
-    """Of all the function's constants, as stored."""
-    constants = [value for op in function.ops if op.is_constant for value in op.attributes.values()]
-    constants += [
-        argument
-        for op in function.ops
-        for arguments in op.inputs.values()
-        for argument in arguments
-        if not isinstance(argument, str)
-    ]
-    return sum(one.type.nbytes or 0 for one in constants if isinstance(one.type, TensorType))
+def weight_bytes(forecasts: Iterable[Forecast]) -> int:
+    """Of the constants that these ops read, as stored. One that several share counts once."""
+    used = {argument: one.site.function for one in forecasts for argument in one.site.constants}
+    return sum(stored_bytes(function, argument) for argument, function in used.items())
 
 
 def _flexible_shapes(

@@ -13,22 +13,22 @@ from anescope.graph.types import DType, Shape, TensorType
 class Site:
     """One op in its function."""
 
-    __slots__ = ("function", "op", "operands", "results")
+    __slots__ = ("constants", "function", "op", "operands", "results", "tensors")
 
     def __init__(self, function: Function, op: Op) -> None:
         self.function = function
         self.op = op
-        self.operands: list[tuple[str, TensorType]] = [
-            (parameter, type)
-            for parameter, arguments in op.inputs.items()
-            for argument in arguments
-            if not self.is_fixed(argument) and (type := function.tensor_type(argument))
-        ]
+        self.constants: list[Argument] = []
+        self.operands: list[tuple[str, TensorType]] = []
         """The tensors that arrive at run time, by parameter."""
+        for parameter, arguments in op.inputs.items():
+            for argument in arguments:
+                if self.is_fixed(argument):
+                    self.constants.append(argument)
+                elif type := function.tensor_type(argument):
+                    self.operands.append((parameter, type))
         self.results = [var.type for var in op.outputs if isinstance(var.type, TensorType)]
-
-    def tensors(self) -> list[TensorType]:
-        return [type for _, type in self.operands] + self.results
+        self.tensors = [type for _, type in self.operands] + self.results
 
     def is_fixed(self, argument: Argument) -> bool:
         """Whether it is a constant, compressed or not."""

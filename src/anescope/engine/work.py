@@ -35,19 +35,15 @@ class Work:
 
 def work_of(site: Site) -> Work | None:
     """None if one of the op's shapes is not known."""
-    if any(tensor.size is None for tensor in site.tensors()):
+    sizes = [size for tensor in site.tensors if (size := tensor.size) is not None]
+    if len(sizes) < len(site.tensors):
         return None
-    inputs = sum(tensor.nbytes or 0 for _, tensor in site.operands)
-    outputs = sum(tensor.nbytes or 0 for tensor in site.results)
-    weights = sum(
-        stored_bytes(site.function, argument)
-        for arguments in site.op.inputs.values()
-        for argument in arguments
-        if site.is_fixed(argument)
-    )
+    nbytes = [size * t.dtype.bits // 8 for size, t in zip(sizes, site.tensors, strict=True)]
+    inputs, outputs = sum(nbytes[: len(site.operands)]), sum(nbytes[len(site.operands) :])
+    weights = sum(stored_bytes(site.function, argument) for argument in site.constants)
     if site.op.type in _PICKERS:
         inputs, weights = min(inputs, outputs), min(weights, outputs)
-    return Work(_flops(site), inputs, weights, outputs)
+    return Work(_flops(site, sizes), inputs, weights, outputs)
 
 
 def stored_bytes(function: Function, argument: Argument) -> int:
@@ -63,12 +59,12 @@ def stored_bytes(function: Function, argument: Argument) -> int:
 
 
 def size_of(shape: Shape) -> int:
-    return math.prod(size or 1 for size in shape)
+    return math.prod(filter(None, shape))
 
 
-def _flops(site: Site) -> int:
+def _flops(site: Site, sizes: list[int]) -> int:
     type = site.op.type
-    produced = (site.results[0].size or 0) if site.results else 0
+    produced = sizes[len(site.operands)] if site.results else 0
     if type in _MOVERS:
         return 0
     if type in families.CONVOLUTIONS:
@@ -85,8 +81,7 @@ def _flops(site: Site) -> int:
         weights = ("weight_ih", "weight_hh", "weight_ih_back", "weight_hh_back")
         per_step = sum(size_of(shape) for name in weights if (shape := site.shape(name)))
         return 2 * size_of(site.shape("x")[:-1]) * per_step
-    largest = max((tensor.size or 0 for tensor in site.tensors()), default=0)
-    return largest * (5 if type in families.NORMALISATIONS else 1)
+    return max(sizes, default=0) * (5 if type in families.NORMALISATIONS else 1)
 
 
 def attention_scores(site: Site) -> int:

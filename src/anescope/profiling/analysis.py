@@ -9,7 +9,7 @@ from anescope.engine.chips import Target
 from anescope.engine.latency import Latency, predict_latency
 from anescope.engine.plan import ComputeUnits, Device, Plan
 from anescope.engine.planner import Forecast, caveats, forecast, plan_of
-from anescope.engine.risk_rules import risks
+from anescope.engine.risk_rules import risks, weight_bytes
 from anescope.engine.segmenter import SWITCH_MS
 from anescope.findings import SEVERITIES, Basis, Finding
 from anescope.graph.model import Function
@@ -28,6 +28,7 @@ class Analysis:
     time_basis: Basis
     """Of each op's time. The latency is always predicted."""
     ops: tuple[OpRow, ...]
+    weight_bytes: int
     interruptions: Interruptions
     latency: Latency | None
     """None if it cannot be predicted; a note then says why."""
@@ -71,6 +72,7 @@ def analyse(
         basis,
         time_basis,
         rows,
+        weight_bytes(forecasts),
         interruptions,
         latency,
         (*_silent_fallback(plan), *findings),

@@ -12,7 +12,6 @@ from typing import get_args
 from anescope.engine.chips import CHIPS, Target
 from anescope.engine.plan import ComputeUnits, Device, Plan
 from anescope.engine.planner import require_predictable
-from anescope.engine.risk_rules import weight_bytes
 from anescope.engine.segmenter import SWITCH_MS
 from anescope.errors import InputError, unknown
 from anescope.files import StrPath
@@ -36,7 +35,6 @@ class Profile(Analysis):
     format: str
     size_bytes: int | None
     """On disk; None for a model that exists only in memory."""
-    weight_bytes: int
     function: str
     const_ops: int
     target: Target
@@ -86,7 +84,7 @@ def profile(
         raise unknown("choice of compute units", compute_units, get_args(ComputeUnits))
     if predict and plan is not None:
         raise InputError("--predict and --plan are two sources of a plan; choose one.")
-    target = Target.named(chip or "m4", os or "macos27")
+    target = Target.named("m4" if chip is None else chip, "macos27" if os is None else os)
     loaded = as_model(model)
     declared = loaded.function(function)
     sized, chosen = specialised(declared, shapes)
@@ -109,7 +107,6 @@ def profile(
         path=loaded.path,
         format=loaded.format,
         size_bytes=_size_on_disk(loaded.path),
-        weight_bytes=weight_bytes(declared),
         function=declared.name,
         const_ops=len(declared.ops) - len(found.ops),
         target=target,

@@ -19,6 +19,8 @@ from anescope.findings import Basis, Rule
 NOT_PREFERRED = "ANE supported but not preferred"
 NO_REASON = "Not supported on ANE"
 
+_BOUNDS: dict[str, Bound] = {"compute": "compute", "memory": "memory"}
+
 
 @dataclass(frozen=True, slots=True)
 class ConvDetail:
@@ -135,7 +137,6 @@ def _row(one: Forecast, placement: Placement, basis: Basis, ms: float | None) ->
     # A log's features are the engine's, if it supports the op at all.
     own_features = placement.device == "ANE" or "ANE" not in placement.runtime_ms
     logged = str(placement.features.get("Bound")).lower() if own_features else ""
-    bounds: dict[str, Bound] = {"compute": "compute", "memory": "memory"}
     return OpRow(
         name=op.name,
         type=op.type,
@@ -153,7 +154,7 @@ def _row(one: Forecast, placement: Placement, basis: Basis, ms: float | None) ->
         flops=work.flops if work else None,
         bytes=work.total_bytes if work else None,
         weight_bytes=work.weight_bytes if work else None,
-        bound=bounds.get(logged) or one.bound(placement.device),
+        bound=_BOUNDS.get(logged) or one.bound(placement.device),
         conv=_conv_detail(one, placement) if op.type in families.CONVOLUTIONS else None,
     )
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
 
 from anescope.engine import cost
 from anescope.engine.demand import Demand
@@ -10,7 +13,7 @@ from anescope.engine.latency import Latency
 from anescope.engine.planner import Forecast
 from anescope.engine.work import size_of
 from anescope.findings import Finding, Rule, Severity
-from anescope.phrases import count, number, percent
+from anescope.phrases import count, number
 from anescope.profiling import rules
 from anescope.profiling.fallbacks import NOTABLE_SHARE, SAVING
 
@@ -23,48 +26,47 @@ def saving_findings(placed: Sequence[Forecast], latency: Latency | None) -> Iter
     """`placed` are the ops on the engine."""
     if latency is None or not placed:
         return
-    now = cost.ane_ms([one.demand for one in placed])
-    for rule, severity, least, change, what in _CHANGES:
-        gains = now - cost.ane_ms([change(one) for one in placed])
+    table = cost.tabulated(one.demand for one in placed)
+    now = cost.ane_ms(table)
+
+    def time_in(part: str) -> NDArray[np.float64]:
+        return now - cost.ane_ms(table, cost.CALIBRATION._replace(**{part: 0.0}))
+
+    changes: list[tuple[Rule, Severity, NDArray[np.float64], str]] = [
+        (rules.SLOW_TOPK, "warning", time_in("sorting"), "Sorting"),
+        (rules.WEIGHT_BOUND, "note", _palette_gains(placed, table), "Waiting for weights"),
+        (rules.LAYOUT, "note", time_in("layout"), "Rearranging tensors"),
+    ]
+    for rule, severity, gains, what in changes:
         saving = float(gains.sum())
-        if rule is rules.WEIGHT_BOUND:
-            saving = min(saving, _unhidden_weights_ms(placed))
-        if saving <= least * latency.ms:
-            continue
-        site = placed[int(gains.argmax())].site
-        message = (
-            f"{what} takes {number(saving)} ms in {count(int((gains > 0).sum()), 'op')}, "
-            f"{percent(saving / latency.ms)} of the predicted latency."
-        )
-        op = site.function.ref(site.op)
-        yield Finding(rule, severity, message, "predicted", op, evidence={SAVING: saving})
+        if saving > latency.ms * (NOTABLE_SHARE if severity == "warning" else WORTH_A_REWRITE):
+            site = placed[int(gains.argmax())].site
+            message = (
+                f"{what} costs an avoidable {number(saving)} ms in "
+                f"{count(int((gains > 0).sum()), 'op')}, of which this is the worst."
+            )
+            op = site.function.ref(site.op)
+            yield Finding(rule, severity, message, "predicted", op, evidence={SAVING: saving})
 
 
-def _unhidden_weights_ms(placed: Sequence[Forecast]) -> float:
-    """Weights may arrive during earlier ops: a 4-bit palette gains ResNet-50 only 7% on an A16."""
-    streaming = cost.ane_ms([Demand(weights=one.demand.weights) for one in placed])
-    working = cost.ane_ms([one.demand._replace(weights=0.0) for one in placed])
-    return float(streaming.sum() - working.sum())
+def _palette_gains(placed: Sequence[Forecast], table: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Weights may arrive during earlier ops, so only the traffic that no work can hide counts.
+
+    A 4-bit palette gains ResNet-50 just 7% on an A16 (apple/coremltools).
+    """
+    column = Demand._fields.index("weights")
+    packed = table.copy()
+    packed[:, column] *= [_share_left(one) for one in placed]
+    gains = cost.ane_ms(table) - cost.ane_ms(packed)
+    streaming_ms = table[:, column].sum() * cost.CALIBRATION.weights
+    working_ms = cost.ane_ms(table, cost.CALIBRATION._replace(weights=0.0)).sum()
+    return gains * np.clip((streaming_ms - working_ms) / (gains.sum() or 1), 0, 1)
 
 
-def _without_sorting(one: Forecast) -> Demand:
-    return one.demand._replace(sorting=0.0)
-
-
-def _without_layout(one: Forecast) -> Demand:
-    return one.demand._replace(layout=0.0)
-
-
-def _palettized(one: Forecast) -> Demand:
-    if not (one.site.is_heavy and one.work and one.work.weight_bytes):
-        return one.demand
-    packed_bytes = size_of(one.site.shape(one.site.weight_parameter)) * PALETTE_BITS / 8
-    left = min(packed_bytes / one.work.weight_bytes, 1.0)
-    return one.demand._replace(weights=one.demand.weights * left)
-
-
-_CHANGES: Sequence[tuple[Rule, Severity, float, Callable[[Forecast], Demand], str]] = (
-    (rules.SLOW_TOPK, "warning", NOTABLE_SHARE, _without_sorting, "Sorting"),
-    (rules.WEIGHT_BOUND, "note", WORTH_A_REWRITE, _palettized, "Waiting for weights above 4 bits"),
-    (rules.LAYOUT, "note", WORTH_A_REWRITE, _without_layout, "Rearranging tensors"),
-)
+def _share_left(one: Forecast) -> float:
+    if not (one.demand.convolution or one.demand.product) or not (
+        one.work and one.work.weight_bytes
+    ):
+        return 1.0
+    elements = size_of(one.site.shape(one.site.weight_parameter))
+    return min(elements * PALETTE_BITS / 8 / one.work.weight_bytes, 1.0)

@@ -91,7 +91,7 @@ def floats(site: Site, target: Target) -> Refusal | None:
 
 
 def shapes(site: Site, target: Target) -> Refusal | None:
-    for tensor in site.tensors():
+    for tensor in site.tensors:
         shape = tensor.shape or ()
         if len(shape) > MAX_RANK:
             reason = f"Tensor rank {len(shape)} is above {MAX_RANK}."
