@@ -84,8 +84,8 @@ def test_an_image_input_from_the_json(folder):
 
 
 def test_damaged_descriptions(folder):
-    (folder / "metadata.json").write_text('[{"inputSchema": [{"name": "x"}]}]')
-    with pytest.raises(ModelError, match=r"metadata\.json does not describe"):
+    (folder / "metadata.json").write_text('[{"inputSchema": [{"name": "x", "type": "Array"}]}]')
+    with pytest.raises(ModelError, match=r"metadata\.json .* unknown feature type 'Array'"):
         load(folder)
     write_binary(folder, ["a", "b", "c"])
     (folder / "coremldata.bin").write_bytes((folder / "coremldata.bin").read_bytes()[:-3])

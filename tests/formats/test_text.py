@@ -78,6 +78,7 @@ def test_names_become_unique_and_the_interface_keeps_its_own():
         ("bool y = f(x = tensor<fp32, [3]>([1, 2]));", "holds 2 values"),
         ("bool y = f(x = fp32(one));", "holds 'one'"),
         ("bool y = f(x = fp16(BLOBFILE(path = int32(1))));", "path and offset"),
+        ("} -> (p); func main<ios18>(bool y) {", "defines the function 'main' twice"),
         ("list<" * 100, "--limit nesting"),
         ("bool y = f() {" * 100, "--limit nesting"),
     ],

@@ -45,9 +45,7 @@ def expose(
     or else `MODEL_debug.mlpackage` beside the model.
     """
     model = as_model(model)
-    every = function is None and model.functions
-    functions = list(model.functions.values()) if every else [model.function(function)]
-    chosen = _choose(functions, [names] if isinstance(names, str) else list(names))
+    chosen = _choose(model, function, [names] if isinstance(names, str) else list(names))
     edited, added, skipped = dict(model.functions), list[NewOutput](), list[str]()
     for original, tensors in chosen.items():
         skipped += [name for name in tensors if name in original.body.outputs]
@@ -61,7 +59,11 @@ def expose(
     return Exposed(model.path, path, tuple(added), tuple(skipped), _renamed_features(model))
 
 
-def _choose(functions: Sequence[Function], names: Sequence[str]) -> dict[Function, list[str]]:
+def _choose(model: Model, only: str | None, names: Sequence[str]) -> dict[Function, list[str]]:
+    # A pipeline's other functions are the stages of its default one, and have the same tensors.
+    staged = model.kind != "ml_program" and model.default_function in model.functions
+    single = only or staged or not model.functions
+    functions = [model.function(only)] if single else list(model.functions.values())
     if not names:
         raise InputError("Name at least one tensor; `anescope inspect --tensors` lists them.")
     chosen: dict[Function, list[str]] = {}

@@ -124,8 +124,9 @@ class _Editor:
         name, dtype, ops = route.var.name, route.type.dtype, []
         if type.dtype not in self._castable and (stored := self._function.constant(route.tensor)):
             value = Constant.of(stored.read(), dtype)
-            ops.append(Op("const", {}, (self._var(route, value.type),), {"val": value}))
-            name = ops[-1].name
+            result = self._var(route, TensorType(dtype, type.shape))
+            ops.append(Op("const", {}, (result,), {"name": Constant.of(result.name), "val": value}))
+            name = result.name
         elif dtype is not type.dtype:
             result = self._var(route, TensorType(dtype, type.shape))
             ops.append(_op("cast", result, x=name, dtype=Constant.of(str(dtype))))

@@ -90,7 +90,8 @@ def _from_json(file: Path) -> Described:
         if labels and {type(label) for label in labels} not in ({str}, {int}):
             raise TypeError("its class labels are neither all strings nor all integers")
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise ModelError(f"{file} does not describe a compiled model ({error!r}).") from None
+        cause = f"found no {error}" if isinstance(error, KeyError) else error
+        raise ModelError(f"{file} does not describe a compiled model: {cause}.") from None
     return Described(spec, list(labels) if labels else None)
 
 
@@ -132,6 +133,8 @@ def _fill_type(message: Message, item: Any) -> None:
             getattr(message.sequenceType, f"{item['valueType'].lower()}Type").SetInParent()
         case "Int64" | "Double" | "String" as name:
             getattr(message, f"{name.lower()}Type").SetInParent()
+        case other:
+            raise ValueError(f"unknown feature type {other!r}")
 
 
 def _fill_array(message: Message, item: Any) -> None:

@@ -124,7 +124,8 @@ def _bounds(message: Message) -> tuple[int, int | None]:
 def completed(declared: Signature, body: Block) -> Signature:
     """The signature of this body: features as declared, and made from their types otherwise."""
     made = (*body.inputs, *(var for op in body.ops for var in op.outputs))
-    returned = {var.name: var for var in made if var.name in body.outputs}
+    outputs = set(body.outputs)
+    returned = {var.name: var for var in made if var.name in outputs}
     states = [var for var in body.inputs if isinstance(var.type, StateType)]
     inputs = [var for var in body.inputs if not isinstance(var.type, StateType)]
     label, probabilities = declared.predicted_label, declared.predicted_probabilities

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,12 +30,25 @@ def load(path: StrPath) -> Model:
     """
     try:
         location = locate(path)
-        model = _READERS[location.format](location.files)
+        with _collector_paused():
+            model = _READERS[location.format](location.files)
     except OSError as error:
         raise ModelError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
     except RecursionError:
         raise ModelError(f"{path} is nested more deeply than Python can follow.") from None
     return replace(model, path=location.path)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A graph is many small objects that all stay alive; looking for garbage in them is wasted."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def as_model(model: Model | StrPath) -> Model:

@@ -67,8 +67,6 @@ class _Reader:
         type, given, nested = message.type, message.inputs, message.blocks
         inputs = {name: self._arguments(given[name]) for name in sorted(given)} if given else {}
         attributes = _Attributes(message.attributes, self)
-        if type.startswith("const"):
-            attributes.resolve_weights()
         blocks = tuple(self._block(block, depth + 1) for block in nested) if nested else ()
         op = Op(type, inputs, self._variables(message.outputs), attributes, blocks, position)
         self.operations[op] = message
@@ -96,29 +94,24 @@ class _Reader:
 
 
 class _Attributes(Mapping[str, Constant]):
-    """Converted on demand: most attributes are ops' names, which few callers read."""
+    """An op's `name` is converted on demand: every op has one, and few callers read it."""
 
-    __slots__ = ("_converted", "_messages", "_reader")
+    __slots__ = ("_constants", "_messages", "_reader")
 
     def __init__(self, messages: Message, reader: _Reader) -> None:
         self._messages, self._reader = messages, reader
-        self._converted: dict[str, Constant] = {}
-
-    def resolve_weights(self) -> None:
-        """Convert all that may refer to a weight file, so that a bad path is refused on loading."""
-        for key in self._messages:
-            if key != "name":
-                self._converted[key] = self._reader.constant(self._messages[key])
+        self._constants = {
+            key: None if key == "name" else reader.constant(messages[key])
+            for key in sorted(messages)
+        }
 
     def __getitem__(self, key: str) -> Constant:
-        if key not in self._converted:
-            if key not in self._messages:
-                raise KeyError(key)
-            self._converted[key] = self._reader.constant(self._messages[key])
-        return self._converted[key]
+        if (constant := self._constants[key]) is None:
+            constant = self._constants[key] = self._reader.constant(self._messages[key])
+        return constant
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted(self._messages))
+        return iter(self._constants)
 
     def __len__(self) -> int:
-        return len(self._messages)
+        return len(self._constants)

@@ -50,12 +50,14 @@ class _Parser(Cursor):
         self.expect(")")
         self._attributes()
         self.expect("{")
-        functions = [self._function()]
-        while not self.accept("}"):
-            functions.append(self._function())
+        functions: dict[str, Function] = {}
+        while not (functions and self.accept("}")):
+            function = self._function()
+            if functions.setdefault(function.name, function) is not function:
+                raise ModelError(f"The program defines the function {function.name!r} twice.")
         if self.at < len(self.text):
             raise self.error("the end of the program")
-        return {function.name: function for function in functions}
+        return functions
 
     def _function(self) -> Function:
         self.expect("func")

@@ -95,8 +95,9 @@ def _gist(inspection: Inspection) -> Text:
     if len(inspection.functions) > 1:
         parts.append(count(len(inspection.functions), "function"))
     if inspection.functions:
-        counts = (item for function in inspection.functions for item in function.op_counts.items())
-        parts.append(count(sum(amount for op, amount in counts if op != "const"), "op"))
+        first, *others = inspection.functions
+        ops = count(sum(amount for op, amount in first.op_counts.items() if op != "const"), "op")
+        parts.append(f"{ops} in {first.name}" if others else ops)
     if inspection.weights:
         parts.append(f"{size(sum(group.nbytes for group in inspection.weights))} of weights")
     return text(", ".join(parts))
