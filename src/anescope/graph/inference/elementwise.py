@@ -70,7 +70,8 @@ _TYPED_BY = {
 @rule(" ".join(_TYPED_BY))
 def filled(site: Site) -> Type:
     name = _TYPED_BY[site.op_type]
-    return TensorType(site.dtype(name) if name in site else DType.FP32, tuple(site.dims("shape")))
+    shape = None if site.tensors("shape")[0].size is None else tuple(site.dims("shape"))
+    return TensorType(site.dtype(name) if name in site else DType.FP32, shape)
 
 
 @rule("fill_like")

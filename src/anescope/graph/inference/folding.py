@@ -124,7 +124,7 @@ _FOLDS: dict[str, Callable[[Site], Any]] = {
     "fill": lambda site: np.full(site.ints("shape"), _one(site, "value")),
     "gather": _gather,
     "range_1d": lambda site: np.arange(*(_one(site, n).item() for n in ("start", "end", "step"))),
-    "reverse": lambda site: np.flip(_one(site), site.ints("axes", range(len(site.shape())))),
+    "reverse": lambda site: np.flip(_one(site), tuple(site.ints("axes", range(len(site.shape()))))),
     "select": _select,
     "shape": lambda site: np.array(site.shape(), np.float64),
     "slice_by_index": _slice_by_index,

@@ -96,7 +96,10 @@ def matmul(site: Site) -> Type:
     if site.flag("transpose_y") and columns:
         shared, columns = columns, shared
     agreed(*inner, *shared)
-    return site.like((*broadcast(x[:-2], y[:-2]), *rows, *columns))
+    # From iOS 17 a constant operand may have another type, and gives way to the computed one.
+    fixed_x, fixed_y = (site.facts.constant(site.arguments(name)[0]) for name in "xy")
+    typed_by = "y" if fixed_x and not fixed_y else "x"
+    return site.like((*broadcast(x[:-2], y[:-2]), *rows, *columns), typed_by)
 
 
 @rule("einsum")

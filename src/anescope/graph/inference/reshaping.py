@@ -7,8 +7,11 @@ from dataclasses import replace
 
 from anescope.errors import InputError, unknown
 from anescope.graph.inference.scope import Scope
+from anescope.graph.inference.site import either
 from anescope.graph.model import Block, Function, Op, Var
-from anescope.graph.types import StateType, TensorType, Type
+from anescope.graph.types import ListType, StateType, TensorType, Type
+
+_MOST_PASSES = 4
 
 
 def with_shapes(function: Function, shapes: Mapping[str, tuple[int, ...]]) -> Function:
@@ -61,18 +64,26 @@ class _Retyping:
         ) and all(self._scope.type_of(name) == self._declared[name] for name in op.needs())
 
     def _nested(self, op: Op) -> tuple[Block, ...]:
-        if op.type == "while_loop":
-            # A loop's variables take their initial shapes only if the body gives those back.
-            initial = [self._scope.type_of(name) for name in op.inputs["loop_vars"]]
-            blocks = tuple(self.block(block, initial) for block in op.blocks)
-            if [self._scope.type_of(name) for name in blocks[-1].outputs] == initial:
+        if op.type != "while_loop":
+            return tuple(self.block(block, [v.type for v in block.inputs]) for block in op.blocks)
+        # A loop's variables keep only those sizes that the body gives back. Each pass that does
+        # not end the search forgets a size, and real loops need two at most.
+        types = [self._scope.type_of(name) for name in op.inputs["loop_vars"]]
+        for _ in range(_MOST_PASSES):
+            blocks = tuple(self.block(block, types) for block in op.blocks)
+            after = list(map(either, types, map(self._scope.type_of, blocks[-1].outputs)))
+            if after == types:
                 return blocks
-        return tuple(self.block(block, [var.type for var in block.inputs]) for block in op.blocks)
+            types = after
+        return tuple(self.block(block, [v.type for v in block.inputs]) for block in op.blocks)
 
 
 def _refined(declared: Var, inferred: Type) -> Var:
     """The inferred shape, with the declared element type and any size that only it knows."""
     old = declared.type
+    if isinstance(old, ListType) and isinstance(inferred, ListType):
+        element = _refined(Var(declared.name, old.element), inferred.element).type
+        return Var(declared.name, ListType(element, old.length))
     if not (isinstance(old, TensorType) and isinstance(inferred, TensorType)):
         return declared
     if (shape := inferred.shape) is None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from anescope.graph.constants import Constant
 from anescope.graph.model import Argument, Block
-from anescope.graph.types import DType, Shape, StateType, TensorType, Type, spell_shape
+from anescope.graph.types import DType, ListType, Shape, StateType, TensorType, Type, spell_shape
 
 Dim = int | None
 
@@ -178,6 +178,9 @@ def broadcast(*shapes: Shape) -> Shape:
 
 def either(first: Type, second: Type) -> Type:
     """The type of a value that comes from one of two branches."""
+    if isinstance(first, ListType) and isinstance(first.element, TensorType):
+        # A list that nothing was written to has no items to disagree with the other's.
+        return first if first.element.size is not None else second
     if not (isinstance(first, TensorType) and isinstance(second, TensorType)):
         return first
     if first.shape is None or second.shape is None or len(first.shape) != len(second.shape):

@@ -61,9 +61,14 @@ def sparse_shift_scale(site: Site) -> list[Type]:
     return [site.type("data_mask"), site.like(site.shape("nonzero_data"), "scale")]
 
 
-@rule("read_state")
-def read_state(site: Site) -> Type:
+@rule("read_state tensor_buffer_to_tensor tensor_to_tensor_buffer")
+def contents(site: Site) -> Type:
     return site.tensors("input")[0]
+
+
+@rule("coreml_update_state")
+def update_state(site: Site) -> Type:
+    return site.tensors("state")[0]
 
 
 @rule("write_state")
@@ -94,7 +99,12 @@ def list_length(site: Site) -> Type:
 
 @rule("list_write list_scatter")
 def list_write(site: Site) -> Type:
-    return site.type("ls")
+    """A list whose items have sizes that are unknown learns them from what is written."""
+    type, element = site.type("ls"), _element(site)
+    if element.size is not None or not isinstance(type, ListType):
+        return type
+    shape = site.shape("value")[1 if site.op_type == "list_scatter" else 0 :]
+    return ListType(TensorType(element.dtype, shape), type.length)
 
 
 @rule("list_read")
