@@ -82,7 +82,9 @@ def _translated(model: Model, entries: list[Any], types: Mapping[str, TensorType
     main = replace(function, body=body, signature=signature, obstacle=obstacle)
     notes = {"approximated layers": ", ".join(f"{n} x {g}" for g, n in guesses.items())}
     metadata = {**model.metadata, **(notes if guesses else {})}
-    return replace(model, functions={"main": main}, metadata=metadata, obstacle=None)
+    return replace(
+        model, functions={"main": main}, metadata=metadata, signature=None, obstacle=None
+    )
 
 
 def _feature(name: str, type: TensorType) -> Feature:

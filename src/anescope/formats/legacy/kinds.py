@@ -10,6 +10,7 @@ from anescope.formats.damage import read_json
 
 NETWORKS = ("neural_network", "neural_network_classifier", "neural_network_regressor")
 PIPELINES = ("pipeline", "pipeline_classifier", "pipeline_regressor")
+ONLY_INSPECT = "only `inspect` applies to it"
 
 _IN_THE_SYSTEM = "whose network is part of the operating system and not of the file"
 _OPAQUE = "whose parameters are in a private format that only Apple's frameworks read"
@@ -60,4 +61,4 @@ def described(kind: str) -> str:
 
 
 def obstacle(path: Path, kind: str) -> str:
-    return f"{path.name} is {described(kind)}; only `inspect` applies to it."
+    return f"{path.name} is {described(kind)}; {ONLY_INSPECT}."

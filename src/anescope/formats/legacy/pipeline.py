@@ -64,15 +64,14 @@ def as_pipeline(model: Model, stages: Sequence[Stage]) -> Model:
             raise ModelError(_without_network(stages))
         main = _chained(stages, model.signature or Signature())
     except ModelError as error:
-        advice = (
-            f"choose {listed(networks, 'or')} with -f" if networks else "`inspect` describes it"
-        )
-        whole = "as a whole" if networks else "by anescope"
-        cause = str(error).rstrip(".")
-        obstacle = f"The pipeline {model.path.name} cannot be analysed {whole}: {cause}; {advice}."
+        cause = f"{model.path.name} is a pipeline, and {str(error).rstrip('.')}"
+        advice = f"choose {listed(networks, 'or')} with -f" if networks else kinds.ONLY_INSPECT
+        obstacle = f"{cause}; {advice}."
         return replace(model, obstacle=obstacle, origin=Staged(networks))
     functions = {"main": main, **networks}
-    return replace(model, functions=functions, obstacle=None, origin=Staged(functions))
+    return replace(
+        model, functions=functions, signature=None, obstacle=None, origin=Staged(functions)
+    )
 
 
 def _without_network(stages: Sequence[Stage]) -> str:

@@ -35,7 +35,9 @@ def read_other_spec(
     if model.kind not in kinds.NETWORKS:
         return model
     try:
-        return replace(model, functions={"main": lower_network(spec)}, obstacle=None)
+        return replace(
+            model, functions={"main": lower_network(spec)}, signature=None, obstacle=None
+        )
     except ModelError as error:
         return replace(model, obstacle=str(error))
 

@@ -61,5 +61,5 @@ def arange(layer: Layer, p: Message) -> str:
     # The length must not depend on rounding, so the range is counted in fp32.
     wide = layer.widened()
     stored = getattr(p, "endValue", 0.0), p.startValue, p.stepSizeValue
-    end, start, step = (*map(wide.scalar, wide.inputs()), *stored[layer.arity :])
+    end, start, step = [*map(wide.scalar, wide.inputs()), *stored[layer.arity :]]
     return layer.cast(wide.op("range_1d", start=start, end=end, step=step), layer.dtype)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from anescope.formats.legacy.layers.elementwise import DEFAULT_EPSILON
 from anescope.formats.legacy.network import Layer, lowers
 from anescope.formats.legacy.weights import deferred
+from anescope.formats.packing import Array
 from anescope.formats.schema import Message
+from anescope.graph import DType
 
 
 def _linear(layer: Layer, x: str, p: Message, rows: int, columns: int) -> str:
@@ -28,7 +32,9 @@ def inner_product(layer: Layer, p: Message) -> str:
 @lowers("batchedMatmul")
 def batched_matmul(layer: Layer, p: Message) -> str:
     if layer.arity > 1:
-        x, y = (layer.ranked(v, max(layer.rank(v), 2)) for v in layer.inputs()[:2])
+        # A vector is a row on the left and a column on the right, and stays one in the result.
+        x, y = layer.ranked(layer.x, max(layer.rank(layer.x), 2)), layer.input(1)
+        y = layer.op("expand_dims", x=y, axes=[1]) if layer.rank(y) == 1 else y
         return layer.op("matmul", x=x, y=y, transpose_x=p.transposeA, transpose_y=p.transposeB)
     x, rows, columns = layer.x, p.weightMatrixSecondDimension, p.weightMatrixFirstDimension
     if layer.rank(x) <= 3:
@@ -65,18 +71,40 @@ def softmax(layer: Layer, p: Message) -> str:
 
 @lowers("batchnorm")
 def batch_norm(layer: Layer, p: Message) -> str:
-    epsilon = p.epsilon or 1e-5
+    epsilon, channels = p.epsilon or 1e-5, p.channels
+    gamma, beta = (layer.weight(params, channels) for params in (p.gamma, p.beta))
 
     def apply(x: str) -> str:
-        if p.computeMeanVar and not p.instanceNormalization:
-            y = layer.op("layer_norm", x=x, axes=[0, 2, 3], epsilon=epsilon)
-            return layer.affine(y, *(layer.weight(w, p.channels, 1, 1) for w in (p.gamma, p.beta)))
-        names = ["gamma", "beta", *([] if p.computeMeanVar else ["mean", "variance"])]
-        weights = {name: layer.weight(getattr(p, name), p.channels) for name in names}
-        type = "instance_norm" if p.computeMeanVar else "batch_norm"
-        return layer.op(type, x=x, epsilon=epsilon, **weights)
+        if not p.computeMeanVar:
+            return layer.op("batch_norm", x=x, **_folded(layer, p, epsilon))
+        if p.instanceNormalization:
+            return layer.op("instance_norm", x=x, gamma=gamma, beta=beta, epsilon=epsilon)
+        y = layer.op("layer_norm", x=x, axes=[0, 2, 3], epsilon=epsilon)
+        return layer.affine(y, *(layer.weight(w, channels, 1, 1) for w in (p.gamma, p.beta)))
 
     return layer.batched(layer.x, apply)
+
+
+def _folded(layer: Layer, p: Message, epsilon: float) -> dict[str, Any]:
+    """The statistics folded into the scale and the shift, as Core ML's compiler folds them.
+
+    Variances above fp16's range are common, and never reach the Neural Engine.
+    """
+
+    def read(params: Message) -> Array:
+        return layer.weight(params, p.channels).read().astype(np.float64)
+
+    def scale() -> Array:
+        return read(p.gamma) / np.sqrt(read(p.variance) + epsilon)
+
+    return {
+        "gamma": deferred([p.channels], DType.FP32, scale),
+        "beta": deferred([p.channels], DType.FP32, lambda: read(p.beta) - read(p.mean) * scale()),
+        "mean": deferred([p.channels], DType.FP16, lambda: np.zeros(p.channels)),
+        # These two sum to exactly one.
+        "variance": deferred([p.channels], DType.FP16, lambda: np.full(p.channels, 1 - 2**-10)),
+        "epsilon": 2**-10,
+    }
 
 
 @lowers("mvn")

@@ -11,6 +11,7 @@ from anescope.formats.legacy.network import Layer, enum_name, lowers
 from anescope.formats.legacy.weights import deferred, weight_count
 from anescope.formats.schema import Message
 from anescope.graph import Constant, DType
+from anescope.graph.inference.site import broadcast
 
 DEFAULT_EPSILON = 1e-6
 
@@ -150,7 +151,12 @@ def logical(layer: Layer, p: Message) -> str:
 
 @lowers("whereBroadcastable")
 def where(layer: Layer, p: Message) -> str:
-    return layer.op("select", cond=layer.mask(0), a=layer.input(1), b=layer.input(2))
+    cond, a, b = layer.mask(0), layer.input(1), layer.input(2)
+    values = broadcast(layer.shape(a), layer.shape(b))
+    if broadcast(layer.shape(cond), values) != values:
+        # coremltools takes the shape of a `select` from its values alone.
+        a = layer.op("add", x=a, y=layer.fill(layer.sizes(cond), 0))
+    return layer.op("select", cond=cond, a=a, b=b)
 
 
 def _over_chw(layer: Layer, params: Message, shape: list[int]) -> Constant:

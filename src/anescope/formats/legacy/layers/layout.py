@@ -110,7 +110,9 @@ def stack(layer: Layer, p: Message) -> str:
 @lowers("split splitND")
 def split(layer: Layer, p: Message) -> Sequence[str]:
     axis, sizes = (-3, None) if layer.kind == "split" else (p.axis, list(p.splitSizes) or None)
-    parts = None if sizes else len(layer.message.output)
+    parts, length = len(layer.message.output), layer.shape(layer.x)[axis]
+    if not sizes and length and length % parts:
+        sizes = [length // parts + (part < length % parts) for part in range(parts)]
     return layer.ops("split", x=layer.x, axis=axis, num_splits=parts, split_sizes=sizes)
 
 

@@ -1,4 +1,7 @@
-"""Recurrent layers. Their blobs are [sequence, batch, features, 1, 1]; MIL's lack the last two."""
+"""Recurrent layers. Their blobs are [sequence, batch, features, 1, 1]; MIL's lack the last two.
+
+They are computed in fp32, the only type that MIL allows them before iOS 17.
+"""
 
 from __future__ import annotations
 
@@ -19,9 +22,9 @@ _LSTM_GATES = ("inputGate", "forgetGate", "outputGate", "blockInput")
 _DEFAULT_CLIP = 50.0
 
 
-def _sequence(layer: Layer, p: Message) -> str:
+def _sequence(layer: Layer) -> str:
     x = layer.ranked(layer.x, 5)
-    return layer.reshape(x, [*layer.sizes(x)[:2], p.inputVectorSize])
+    return layer.op("squeeze", x=x, axes=[-2, -1])
 
 
 def _state(layer: Layer, p: Message, x: str, position: int) -> str:
@@ -56,7 +59,8 @@ def _stacked(parts: Sequence[Constant], rows: int, *columns: int) -> Constant:
 
 @lowers("simpleRecurrent")
 def simple_recurrent(layer: Layer, p: Message) -> list[str]:
-    x, size = _sequence(layer, p), p.outputVectorSize
+    layer = layer.widened()
+    x, size = _sequence(layer), p.outputVectorSize
     results = layer.ops(
         "rnn",
         x=x,
@@ -73,7 +77,8 @@ def simple_recurrent(layer: Layer, p: Message) -> list[str]:
 
 @lowers("gru")
 def gru(layer: Layer, p: Message) -> list[str]:
-    x, size = _sequence(layer, p), p.outputVectorSize
+    layer = layer.widened()
+    x, size = _sequence(layer), p.outputVectorSize
 
     def stack(field: str, *columns: int) -> Constant:
         parts = [layer.weight(getattr(p, gate + field), size, *columns) for gate in _GRU_GATES]
@@ -127,7 +132,8 @@ def _lstm(layer: Layer, p: Message, activations: Sequence[Message], **given: Any
 
 @lowers("uniDirectionalLSTM")
 def lstm(layer: Layer, p: Message) -> list[str]:
-    x, weights = _sequence(layer, p), _lstm_weights(layer, p, p.weightParams)
+    layer = layer.widened()
+    x, weights = _sequence(layer), _lstm_weights(layer, p, p.weightParams)
     h, c = _state(layer, p, x, 1), _state(layer, p, x, 2)
     results = _lstm(
         layer, p, p.activations, x=x, initial_h=h, initial_c=c, direction=_direction(p), **weights
@@ -137,9 +143,10 @@ def lstm(layer: Layer, p: Message) -> list[str]:
 
 @lowers("biDirectionalLSTM")
 def bidirectional_lstm(layer: Layer, p: Message) -> list[str]:
+    layer = layer.widened()
     if list(p.activationsForwardLSTM) != list(p.activationsBackwardLSTM):
         raise ValueError("its two directions have different activations")
-    x, (forward, backward) = _sequence(layer, p), p.weightParams
+    x, (forward, backward) = _sequence(layer), p.weightParams
     weights = _lstm_weights(layer, p, forward) | _lstm_weights(layer, p, backward, "_back")
     for name, positions in ("initial_h", (1, 3)), ("initial_c", (2, 4)):
         halves = [_state(layer, p, x, position) for position in positions]
