@@ -9,6 +9,12 @@ from anescope.apple import host
 from anescope.apple.child import Child, ChildError, call, run_program
 from anescope.errors import InputError, UnavailableError
 
+FUSSY_ERROR = """
+from anescope.interpreter.call import OpFailure
+error = OpFailure.__new__(OpFailure, "No.")
+raise error
+"""
+
 
 def test_a_child_keeps_its_state_and_gets_its_own_environment():
     with Child("Core ML", {"ANESCOPE_PROBE": "yes"}) as child:
@@ -26,6 +32,8 @@ def test_an_exception_is_one_sentence_and_leaves_the_child_running():
             child.call(int, "x", timeout_s=60)
         with pytest.raises(InputError, match=r"^No\.$"):
             child.call(exec, "import anescope.errors as e; raise e.InputError('No.')", timeout_s=60)
+        with pytest.raises(InputError, match=r"^No\.$"):
+            child.call(exec, FUSSY_ERROR, {}, timeout_s=60)
         assert child.call(int, "7", timeout_s=60) == 7
 
 

@@ -15,7 +15,7 @@ from anescope.apple.live_log import streaming
 from anescope.apple.plans import logs, segmentation
 from anescope.apple.plans.matching import PlanError, matched
 from anescope.apple.plans.reading import parse_plan
-from anescope.engine.plan import ComputeUnits, Placement, Plan, Timing
+from anescope.engine.plan import ComputeUnits, Device, Placement, Plan, Timing
 from anescope.errors import InputError
 from anescope.formats.inputs import bind_state, generate_inputs
 from anescope.graph import Function, Model
@@ -79,7 +79,7 @@ def _time(
 def _plan(session: Session, target: Loadable, function: Function) -> Plan:
     with streaming(session.child.pid, session.folder) as log:
         plan = session.plan(target, function)
-    accelerator = "GPU" if target.compute_units == "gpu" else "ANE"
+    accelerator: Device = "GPU" if target.compute_units == "gpu" else "ANE"
     logged = logs.estimates(log.text, function, accelerator)
     if analytics := next(_analytics(session, target, function), None):
         return _merged(_merged(plan, logged, logs.SOURCE), analytics.placements, analytics.source)

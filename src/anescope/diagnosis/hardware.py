@@ -88,7 +88,7 @@ def caveats(
     if failure := setup.engine_failure:
         message = f"Core ML ran the model elsewhere, after this failure: {failure}."
         yield Finding(rules.NOT_COMPILED, "warning", message, "measured")
-    change, moved = 0.0, {}
+    change, moved = 0.0, dict[str, str]()
     for capture in captures:
         results = _results(function, capture.values, {})
         if not capture.taps:

@@ -7,8 +7,8 @@ import anescope
 from anescope.apple.child import ChildError
 from anescope.apple.coreml import CoreMLRunner, read_recording, runner
 from anescope.errors import UnavailableError
-from anescope.formats import write_package
-from anescope.formats.inputs import read_arrays
+from anescope.formats import schema, write_package
+from anescope.formats.inputs import bind_inputs, read_arrays
 from anescope.graph import Feature
 from anescope.graph.builder import Builder
 from tests.standins import studies
@@ -75,6 +75,35 @@ def test_images_go_in_and_out_in_their_own_channel_order(mac, cli, twofold, tmp_
     assert "on Apple M4, macOS 27.0.1, the CPU (measured)" in finished.out
     assert read_arrays(tmp_path / "out.npz")["darker"][1, 1].tolist() == [10, 20, 20]
     assert mac.calls("load") == ["CPU_ONLY"]
+
+
+def test_an_older_classifier_runs_as_it_is_and_keeps_its_names_and_label_order(mac, tmp_path):
+    spec = schema.Model_pb2.Model(specificationVersion=4)
+    array = spec.description.input.add(name="input.1").type.multiArrayType
+    array.shape.append(3)
+    array.dataType = array.FLOAT32
+    spec.description.output.add(name="label").type.stringType.SetInParent()
+    spec.description.output.add(name="odds").type.dictionaryType.stringKeyType.SetInParent()
+    spec.description.predictedFeatureName = "label"
+    spec.description.predictedProbabilitiesName = "odds"
+    network = spec.neuralNetworkClassifier
+    network.layers.add(name="a", input=["input.1"], output=["7"]).activation.ReLU.SetInParent()
+    network.layers.add(name="b", input=["7"], output=["scores"]).softmax.SetInParent()
+    network.stringClassLabels.vector.extend(["dog", "cat", "eel"])
+    network.labelProbabilityLayerName = "scores"
+    (tmp_path / "old.mlmodel").write_bytes(spec.SerializeToString())
+    mac.script(device="CPU", devices={"scores": "GPU"})
+
+    model = anescope.load(tmp_path / "old.mlmodel")
+    inputs = bind_inputs(model.function(), {"input.1": [-1.0, 2.0, 1.0]}).tensors
+    with CoreMLRunner(model, model.function(), "all") as coreml:
+        got = coreml.run(inputs, ["7"])
+        setup = coreml.setup
+    assert (got["label"], list(got["odds"])) == ("cat", ["dog", "cat", "eel"])
+    assert got["7"].ravel().tolist() == [0, 2, 1]
+    assert (setup.devices["7"], setup.devices["scores"]) == ("CPU", "GPU")
+    assert setup.notes == ("Taps come from the ML program that equals this older network.",)
+    assert mac.calls("compile")[0] == "old.mlmodel"
 
 
 def test_check_finds_the_op_and_its_recording_says_the_same_anywhere(

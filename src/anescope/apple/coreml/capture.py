@@ -87,10 +87,18 @@ class Hardware(ABC):
         return {name: found[name] for name in (*call.values, *taps)}
 
 
+def class_labels(function: Function) -> list[str | int]:
+    """A classifier's labels, in the model's order; empty for any other function."""
+    classify = next((op for op in function.ops if op.type == "classify"), None)
+    classes = function.constant(classify.inputs["classes"][0]) if classify else None
+    return np.ravel(classes.read()).tolist() if classes else []
+
+
 def as_graph_value(function: Function, name: str, value: Any) -> Value:
     """An output as an app gets it, in the form that the interpreter gives."""
     if isinstance(value, Mapping):
-        return dict(value)
+        # Core ML's dictionaries have no order.
+        return {label: value[label] for label in class_labels(function) or value if label in value}
     feature = next((each for each in function.signature.outputs if each.name == name), None)
     array, type = held(np.asarray(value)), function.tensor_type(name)
     if feature and feature.kind == "image":

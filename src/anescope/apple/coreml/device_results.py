@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from anescope.apple.coreml.capture import Capture, Setup, as_graph_value
+from anescope.apple.coreml.capture import Capture, Setup, as_graph_value, class_labels
 from anescope.apple.coreml.recording import Recording
 from anescope.apple.device.results import NO_ENGINE, CaseResult, Results, Run, StepResult
 from anescope.engine.plan import ComputeUnits
@@ -31,7 +31,7 @@ def as_recording(
     for number, (given, step) in enumerate(zip(chosen.inputs, run.steps, strict=False), 1):
         name = f"{chosen.name}, step {number}" if len(run.steps) > 1 else chosen.name
         inputs = bind_inputs(function, given, name).tensors
-        values = _values(function, chosen, step)
+        values = _values(function, step)
         captures.append(Capture(name, inputs, values, state if number == 1 else {}))
     devices = {op.name: op.device for op in run.plan or () if op.device}
     notes = (NO_ENGINE,) * results.hardware.simulator + (_UNVERIFIED,)
@@ -77,10 +77,10 @@ def _run(case: CaseResult, compute_units: ComputeUnits | None) -> Run:
     return run
 
 
-def _values(function: Function, case: CaseResult, step: StepResult) -> dict[str, Value]:
+def _values(function: Function, step: StepResult) -> dict[str, Value]:
     given: Mapping[str, Any] = {**step.outputs, **step.texts}
     return {
-        name: dict(zip(case.labels or range(value.size), value.ravel().tolist(), strict=False))
+        name: dict(zip(class_labels(function), value.ravel().tolist(), strict=False))
         if isinstance(function.types[name], DictType)
         else as_graph_value(function, name, value)
         for name, value in given.items()

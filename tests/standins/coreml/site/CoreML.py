@@ -7,6 +7,8 @@ from types import SimpleNamespace
 
 from standin_script import FOLDER, SCRIPT, device_of, open_compiled, reach
 
+from anescope.formats.loader import parse_spec
+
 
 def objc(**properties):
     """An object whose properties are read by calling them."""
@@ -74,6 +76,11 @@ class MLComputePlan:
         threading.Thread(target=handler, args=reply).start()
 
     def modelStructure(self):
+        if self._model.kind != "ml_program":
+            spec = parse_spec(self._model.path)
+            layers = getattr(spec, spec.WhichOneof("Type")).layers
+            network = objc(layers=[objc(outputNames=list(layer.output)) for layer in layers])
+            return objc(program=None, neuralNetwork=network, pipeline=None)
         functions = {
             name: objc(block=_block(function.body))
             for name, function in self._model.functions.items()
@@ -87,6 +94,10 @@ class MLComputePlan:
         refused = op.name in SCRIPT.get("unsupported", ()) or self._units in (0, 1)
         supported = [DEVICES[name] for name in (["CPU"] if refused else ["CPU", "ANE"])]
         return objc(preferredComputeDevice=DEVICES[chosen], supportedComputeDevices=supported)
+
+    def computeDeviceUsageForNeuralNetworkLayer_(self, layer):
+        device = DEVICES[device_of(self._function, layer.outputNames()[0])]
+        return objc(preferredComputeDevice=device, supportedComputeDevices=[device])
 
     def estimatedCostOfMLProgramOperation_(self, operation):
         total = sum(map(self._has_data, self._function.ops))

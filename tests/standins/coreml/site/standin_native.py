@@ -67,6 +67,8 @@ class _MLModelProxy:
             if feature.kind == "image":
                 image = Image.fromarray(outputs[feature.name])
                 outputs[feature.name] = image.convert("RGBA") if image.mode == "RGB" else image
+            elif feature.kind == "dictionary":
+                outputs[feature.name] = dict(reversed(outputs[feature.name].items()))
             elif feature.kind == "tensor":
                 assert outputs[feature.name].dtype in ARRAY_TYPES
         return outputs
