@@ -29,6 +29,7 @@ SLICED = {"x": [[9000, 4094, -4096]], "begin": (0, 1), "size": (1, 2)}
         ("mul", {"x": [0], "y": [-np.inf]}, "hidden-non-finite", "gives 0 on"),
         ("log", {"x": [0], "epsilon": 0.0}, "hidden-non-finite", "-45,440"),
         ("matmul", {"x": [[np.inf]], "y": [[0.25]]}, "hidden-non-finite", "16,384"),
+        ("not_equal", {"x": [np.nan], "y": [np.nan]}, "hidden-non-finite", "gives 0 for 1"),
         ("add", {"x": [2048], "y": [1]}, "engine-rounding", "2050 for 2048"),
         ("matmul", {"x": [[2048, 1]], "y": [[1], [1]]}, "engine-rounding", "2050 for 2048"),
     ],

@@ -98,6 +98,10 @@ def find_hazard(call: Call, method: Method, cliff: Cliff | None) -> Hazard | Non
         return _overflow(witness.overflowing_sum, method)
     if not np.isfinite(difference.gaps).all():
         return _non_finite(difference)
+    if nans := sum(int(np.isnan(v).sum()) for v in call.arguments.values() if is_float(v)):
+        _, clause, evidence = _worst(difference)
+        message = f"The Neural Engine reads a NaN among its arguments as +inf, so {clause}."
+        return Hazard(rules.HIDDEN_NON_FINITE, message, {**evidence, "nans": nans})
     return _DEPARTURES.get(method.departure, _rounding)(difference)
 
 

@@ -76,7 +76,7 @@ class AneNumerics:
 
 def _is_supported(site: Site, target: Target) -> bool:
     """Whether the engine runs the op, and it has floats to round."""
-    has_floats = any(tensor.dtype.is_float for tensor in site.tensors())
+    has_floats = any(tensor.dtype.is_float for tensor in site.tensors)
     return has_floats and bool(site.results) and refusal_at(site, target) is None
 
 
