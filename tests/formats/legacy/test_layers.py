@@ -204,3 +204,17 @@ def test_gru_after_an_embedding(tmp_path):
     y = anescope.run(saved(builder.spec, tmp_path), {"x": np.reshape(words, (3, 1, 1))})["y"]
 
     np.testing.assert_allclose(y[:, 0], states[1:], atol=1e-5)
+
+
+def test_a_sequence_that_is_flattened_has_the_length_that_the_layers_need(tmp_path):
+    weights, steps = normal(3, 14), normal(7, 1, 2)
+    builder = network({"x": (2,)}, {"y": (3,)}, rank5=True)
+    builder.add_permute("turn", (3, 1, 2, 0), "x", "turned")
+    builder.add_flatten("flatten", 1, "turned", "flat")
+    builder.add_inner_product("dense", weights, None, 14, 3, False, "flat", "y")
+    model = load(saved(builder.spec, tmp_path))
+
+    y = anescope.run(model, {"x": steps})["y"]
+
+    assert model.function().signature.inputs[0].shape == steps.shape
+    np.testing.assert_allclose(y, weights @ steps.ravel(), atol=1e-5)

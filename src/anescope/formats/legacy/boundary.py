@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -31,15 +30,6 @@ def input_type(feature: Feature) -> TensorType:
             dims[0] if len(set(dims)) == 1 else None for dims in zip(*choices, strict=True)
         )
     return TensorType(DType.INT32 if feature.dtype is DType.INT32 else DType.FP32, shape)
-
-
-def as_sequence(feature: Feature) -> Feature:
-    """Under the rank-5 mapping an app may put a sequence and a batch axis before those declared."""
-    if feature.kind != "tensor" or feature.flexible or len(feature.shape or ()) not in (1, 3):
-        return feature
-    shape = (1, 1, *(feature.shape or ()))
-    ranges = ((1, None), *((dim, dim) for dim in shape[1:]))
-    return replace(feature, shape=shape, shape_range=ranges, enumerated_shapes=())
 
 
 def admit(network: Network, spec: Message, feature: Feature, declared_rank: int) -> None:

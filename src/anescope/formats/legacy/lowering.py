@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from anescope.errors import ModelError, listed
@@ -14,12 +14,12 @@ from anescope.formats.legacy.control import CONTROL_FLOW, lower_layers
 from anescope.formats.legacy.emitter import OPSET
 from anescope.formats.legacy.exactness import exact_blobs
 from anescope.formats.legacy.network import LAYERS, Network, walk
+from anescope.formats.legacy.sequences import with_sequences, with_workable_length
 from anescope.formats.names import renamed
 from anescope.formats.schema import Message
 from anescope.graph import Function, Signature
 from anescope.graph.builder import Builder
 
-_RECURRENT = ("biDirectionalLSTM", "gru", "simpleRecurrent", "uniDirectionalLSTM")
 _FIRST_RANK_FREE_FIELD = 600
 """`NeuralNetworkLayer` numbers the layers that came with tensors of any rank from here on."""
 
@@ -30,25 +30,27 @@ def lower_network(model: Message) -> Function:
     layers = list(walk(spec.layers))
     _require_known(layers)
     network = _network(spec, layers, signature)
-    sequences = _sequence_inputs(layers) if network.rank5 else set()
-    inputs = tuple(boundary.as_sequence(f) if f.name in sequences else f for f in signature.inputs)
+    inputs = with_sequences(signature.inputs, layers) if network.rank5 else signature.inputs
     for feature, declared in zip(inputs, signature.inputs, strict=True):
         boundary.admit(network, spec, feature, len(declared.shape or ()))
     lower_layers(network, spec.layers)
-    outputs = (
-        _classified(network, spec, signature) if model.HasField("neuralNetworkClassifier") else {}
-    )
-    for feature in signature.outputs:
-        if feature.name not in outputs:
-            outputs[feature.name] = boundary.deliver(network, feature)
-    function = network.builder.function(outputs[feature.name] for feature in signature.outputs)
-    owners = {blob: v for blob, v in network.owners.items() if blob not in {f.name for f in inputs}}
-    if clashes := [feature.name for feature in inputs if feature.name in outputs]:
-        raise ModelError(f"{listed(clashes)} cannot be both an input and an output.")
-    body = renamed(function.body, {variable: blob for blob, variable in (owners | outputs).items()})
-    return replace(
-        function, body=body, signature=completed(replace(signature, inputs=inputs), body)
-    )
+    is_classifier = model.HasField("neuralNetworkClassifier")
+    outputs = _classified(network, spec, signature) if is_classifier else {}
+    function = _finished(network, replace(signature, inputs=inputs), outputs)
+    sequences = {feature.name for feature in inputs if feature not in signature.inputs}
+    return with_workable_length(function, sequences) if sequences else function
+
+
+def _finished(network: Network, signature: Signature, made: Mapping[str, str]) -> Function:
+    """The function with all its outputs, of which some are `made`, and with its blobs' names."""
+    inputs = {feature.name for feature in signature.inputs}
+    outputs = {f.name: made.get(f.name) or boundary.deliver(network, f) for f in signature.outputs}
+    if clashes := inputs & outputs.keys():
+        raise ModelError(f"{listed(sorted(clashes))} cannot be both an input and an output.")
+    function = network.builder.function(outputs.values())
+    owners = (network.owners | outputs).items()
+    body = renamed(function.body, {name: blob for blob, name in owners if blob not in inputs})
+    return replace(function, body=body, signature=completed(signature, body))
 
 
 def _require_known(layers: Iterable[Message]) -> None:
@@ -80,19 +82,6 @@ def _network(spec: Message, layers: Sequence[Message], signature: Signature) -> 
         return reads[blob] > sum(list(layer.input).count(blob) for layer in walk([outer]))
 
     return Network(builder, exact_blobs(layers), rank5, needed)
-
-
-def _sequence_inputs(layers: Sequence[Message]) -> set[str]:
-    """The blobs from which a recurrent layer's sequence comes, as opposed to its first state."""
-    found: set[str] = set()
-    for layer in reversed(layers):
-        kind = layer.WhichOneof("layer")
-        if kind in _RECURRENT:
-            found.update(layer.input[:1])
-        elif found.intersection(layer.output) and kind not in ("permute", "sequenceRepeat"):
-            regroups = kind == "reshape" and len(layer.reshape.targetShape) == 4
-            found.update(() if regroups else layer.input)
-    return found
 
 
 def _classified(network: Network, spec: Message, signature: Signature) -> dict[str, str]:

@@ -27,7 +27,7 @@ class Deferred:
 
     def read(self, type: Type) -> Array:
         assert isinstance(type, TensorType)
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             values = np.asarray(self.compute(), type.dtype.numpy)
         return values.reshape([dim or 0 for dim in type.shape or ()])
 
