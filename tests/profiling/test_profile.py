@@ -157,3 +157,14 @@ def test_weights_are_never_read(stack, saved):
     whole = predicted(path)
     next(path.rglob("weight.bin")).unlink()
     assert predicted(path).ops == whole.ops
+
+
+def test_a_default_shape_that_the_graph_cannot_take_points_to_the_option():
+    net = Net()
+    model = net.model(
+        net.op("linear", x=net.input("x", "fp16", (4, None)), weight=net.tensor(3, 10))
+    )
+    with pytest.raises(InputError, match=r"given x \[4, 1\]; choose another shape with --shape"):
+        predicted(model)
+    assert predicted(model, shapes={"x": (4, 10)}).totals.flops == 240
+    assert placement_summary(model.function(), Target.named()).total_ops == 1

@@ -95,14 +95,17 @@ def profile(
     baselines = read_baselines(baseline, newest_schema=SCHEMA_VERSION) if baseline else []
     given |= {"shapes": dict(map(_shape, shapes)), "compute_units": "all" if use_gpu else "ane"}
     loaded = load(model)
-    default = loaded.function(function).name
+    # A pipeline that cannot be analysed whole still has its stages as functions.
+    functions = sorted(loaded.functions, key=lambda name: name != loaded.default_function)
+    if not (functions and (all_functions or list_functions)):
+        functions = [loaded.function(function).name]
     if list_functions:
         output.emit(report.show_functions(loaded), report.functions_json(loaded))
         return 0
     wanted_chips: Sequence[str | None] = names or (None,)
     profiles = [
         profiling.profile(loaded, function=name, chip=chip, **given)
-        for name in dict.fromkeys([default, *loaded.functions] if all_functions else [default])
+        for name in functions
         for chip in wanted_chips
     ]
     comparisons = [compare(one, baselines) for one in profiles if baselines]

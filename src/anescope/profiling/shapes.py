@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from anescope.errors import InputError, unknown
+from anescope.errors import InputError, ModelError, unknown
 from anescope.formats.inputs.slots import Slot, with_rank
 from anescope.graph.model import Function
 from anescope.graph.signature import Feature
@@ -33,7 +33,13 @@ def specialised(
     from anescope.graph.inference import with_shapes
 
     in_graph = {name: _in_graph(slots[name], shape) for name, shape in chosen.items()}
-    return with_shapes(function, in_graph), chosen
+    try:
+        return with_shapes(function, in_graph), chosen
+    except ModelError as error:
+        taken = ", ".join(f"{name} {spell_shape(shape)}" for name, shape in chosen.items())
+        raise ModelError(
+            f"{str(error).rstrip('.')}, given {taken}; choose another shape with --shape."
+        ) from None
 
 
 def _slots(function: Function) -> dict[str, Slot]:
