@@ -118,6 +118,14 @@ PLANS = {
     "analytics": (SMALL_ANALYTICS, ('Unsupported MIL operation "acos" (a, b).',)),
     "nslog": (NSLOG, ("No; {never}.",)),
     "csv": (CSV, ("Too wide, too tall.",)),
+    "spreadsheet": (
+        """"OpType";"debugname";"SelectedBackend";"invalid_0";"backend_0";"est_time_0"
+        "relu";"relu:8:12";"ane";"";"ane";"0.25"
+        "acos";"acos:9:12";"bnns";"No, never.";"";""
+        "relu";"relu:10:12";"ane";"";"ane";"0.25"
+        ;;;;;""",
+        ("No, never.",),
+    ),
     "xcode": (XCODE, ()),
     "whisperkit": (WHISPERKIT, ()),
     "cli fallback": (

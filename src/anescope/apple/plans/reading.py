@@ -71,6 +71,7 @@ def parse_plan(text: str, function: Function | None = None) -> Plan:
     """Raises PlanError."""
     if not text.strip():
         raise PlanError("is empty; if it is a log, Core ML found the model in its cache")
+    text = text.replace("\xa0", " ")  # Text that is copied from a web page has these.
     content, formats = (
         (_json(text), JSON_FORMATS) if text.lstrip()[0] == "{" else (text, TEXT_FORMATS)
     )

@@ -19,7 +19,7 @@ from anescope.graph import Function
 
 SOURCE = "segmentation analytics"
 
-_CSV_HEADER = re.compile(r'^"?DebugName"?\s*([,;\t])\s*"?OpType', re.MULTILINE)
+_CSV_HEADER = re.compile(r"^(?=.*DebugName)(?=.*backend_0).*", re.MULTILINE | re.IGNORECASE)
 _ENTRY = re.compile(r"\{(?=\s*BackendSupport\s*=)")
 _TOKEN = re.compile(r'\s*("(?:[^"\\]|\\.)*"|[{}()=;,]|[^\s{}()=;,"]+)')
 
@@ -68,28 +68,37 @@ def entries_in(text: str) -> list[dict[str, Any]]:
 def parse_csv(text: str, function: Function | None) -> Plan:
     header = _CSV_HEADER.search(text)
     assert header is not None
+    delimiter = max(",;\t", key=header[0].count)
     lines = text[header.start() :].splitlines()
-    rows = [
+    columns, *rows = (
         [cell.strip() for cell in row]
-        for row in csv.reader(lines, delimiter=header[1], skipinitialspace=True)
-    ]
-    slots = sum(column.startswith("backend_") for column in rows[0])
-    # The rows have no output names, only the line of analytics.mil that each op was on.
-    ops = sorted((row for row in rows[1:] if any(row)), key=lambda row: int(row[0].split(":")[1]))
-    if short := next((row for row in ops if len(row) < len(rows[0])), None):
-        raise PlanError(f"is cut short in the row of {short[0]}")
-    placements = [_row(row, slots) for row in ops if backends.is_work(row[1])]
+        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    )
+    columns = [column.lower() for column in columns]
+    ops = sorted((_row(columns, row) for row in rows if any(row)), key=_line_number)
+    placements = [op for op in ops if backends.is_work(op.type)]
     return _plan(None, named_by_order(placements, function) if function else placements)
 
 
-def _row(row: list[str], slots: int) -> Placement:
-    name, op_type, selected, *cells = row
-    supported, times = cells[:slots], cells[slots : 2 * slots]
-    # The engine's message comes first, unquoted, so commas in it spill into further cells.
-    messages = cells[2 * slots :]
-    refusal = ", ".join(filter(None, messages[: max(1, len(messages) - slots + 1)]))
-    estimates = {backend: float(ms) for backend, ms in zip(supported, times, strict=True) if ms}
-    return backends.placement(name, op_type, selected, supported, estimates, refusal)
+def _row(columns: list[str], row: list[str]) -> Placement:
+    if (spilled := len(row) - len(columns)) < 0:
+        raise PlanError(f"has too few cells in the row that starts with {row[0]!r}")
+    # The engine's message is not quoted, so commas in it spill into further cells.
+    start = columns.index("invalid_0")
+    message = ", ".join(filter(None, row[start : start + spilled + 1]))
+    cells = dict(zip(columns, [*row[:start], message, *row[start + spilled + 1 :]], strict=True))
+    slots = [name.removeprefix("backend_") for name in columns if name.startswith("backend_")]
+    times = {cells[f"backend_{slot}"]: cells[f"est_time_{slot}"] for slot in slots}
+    estimates = {backend: float(ms) for backend, ms in times.items() if ms}
+    name, op_type, selected = cells["debugname"], cells["optype"], cells["selectedbackend"]
+    return backends.placement(name, op_type, selected, times, estimates, message)
+
+
+def _line_number(op: Placement) -> int:
+    """A row has no output name, only `type:line:column`, which is its place in analytics.mil."""
+    if not (match := re.search(r":(\d+):\d+$", op.name)):
+        raise PlanError(f"has the DebugName {op.name!r}; expected type:line:column")
+    return int(match[1])
 
 
 def _plan(function: str | None, placements: Iterable[Placement]) -> Plan:
