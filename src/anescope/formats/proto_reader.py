@@ -24,6 +24,8 @@ class Origin:
     spec: Message
     """A `Model` message. For a compiled model it has the description alone."""
     operations: Mapping[Op, Message] = field(default_factory=dict)
+    bodies: Mapping[str, tuple[Op, ...]] = field(default_factory=dict)
+    """The ops of each function, as its message holds them."""
 
 
 def read_program(spec: Message, weights: Weights) -> tuple[dict[str, Function], Origin]:
@@ -35,7 +37,7 @@ def read_program(spec: Message, weights: Weights) -> tuple[dict[str, Function], 
     if not names:
         raise ModelError("The program has no function.")
     functions = {name: reader.function(name, messages[name], spec.description) for name in names}
-    return functions, Origin(spec, reader.operations)
+    return functions, Origin(spec, reader.operations, reader.bodies)
 
 
 class _Reader:
@@ -43,6 +45,7 @@ class _Reader:
         self._weights = weights
         self._types: dict[bytes, Type] = {}
         self.operations: dict[Op, Message] = {}
+        self.bodies: dict[str, tuple[Op, ...]] = {}
 
     def function(self, name: str, message: Message, description: Message) -> Function:
         if message.opset not in OPSETS:
@@ -53,6 +56,7 @@ class _Reader:
         if message.opset not in message.block_specializations:
             raise ModelError(f"The function {name!r} has no body for its opset {message.opset}.")
         block = self._block(message.block_specializations[message.opset], 0)
+        self.bodies[name] = block.ops
         body = resolved(Block(self._variables(message.inputs), block.ops, block.outputs))
         signature = completed(read_signature(description, name), body)
         attributes = dict(_Attributes(message.attributes, self))

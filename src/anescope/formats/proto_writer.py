@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from anescope.formats.blob import Blob
 from anescope.formats.names import fresh_name
-from anescope.formats.proto_reader import OPSETS
+from anescope.formats.proto_reader import OPSETS, Origin
 from anescope.formats.proto_values import Immediate, write_type, write_value
 from anescope.formats.schema import Message
 from anescope.formats.weight_store import WeightStore, constants_of
@@ -16,10 +16,10 @@ _OPSET_NAMES = {number: name for name, number in OPSETS.items()}
 
 
 def write_function(
-    message: Message, function: Function, store: WeightStore, originals: Mapping[Op, Message]
+    program: Message, name: str, function: Function, store: WeightStore, origin: Origin
 ) -> None:
-    """Fill a `Function` message. Ops found in `originals` are copied from their messages."""
-    writer = _Writer(function, store, originals)
+    """Put a function into a copy of the origin's `Program`. Unchanged ops keep their messages."""
+    message, writer = program.functions[name], _Writer(function, store, origin.operations)
     opset = message.opset = _OPSET_NAMES[function.opset]
     message.ClearField("inputs")
     message.ClearField("attributes")
@@ -29,9 +29,10 @@ def write_function(
     for other in set(message.block_specializations) - {opset}:
         del message.block_specializations[other]
     body = message.block_specializations[opset]
-    body.ClearField("operations")
-    body.ClearField("outputs")
-    writer.block(body, function.body)
+    body.outputs[:] = function.body.outputs
+    if not (body.operations and store.keeps_all and function.body.ops == origin.bodies.get(name)):
+        body.ClearField("operations")
+        writer.ops(body.operations, function.body)
 
 
 class _Writer:
@@ -42,14 +43,12 @@ class _Writer:
         self._taken = set(function.types)
         self._types: dict[Type, Message] = {}
 
-    def block(self, message: Message, block: Block) -> None:
-        operations = message.operations
+    def ops(self, operations: Message, block: Block) -> None:
         for op in block.ops:
             if op in self._originals and (self._store.keeps_all or _has_no_weights(op)):
                 operations.append(self._originals[op])
             else:
                 self._op(operations, op)
-        message.outputs.extend(block.outputs)
 
     def _op(self, operations: Message, op: Op) -> None:
         inputs = {
@@ -67,9 +66,9 @@ class _Writer:
         self.variables(message.outputs, op.outputs)
         self.attributes(message.attributes, op.attributes)
         for block in op.blocks:
-            nested = message.blocks.add()
+            nested = message.blocks.add(outputs=block.outputs)
             self.variables(nested.inputs, block.inputs)
-            self.block(nested, block)
+            self.ops(nested.operations, block)
 
     def _hoisted(self, operations: Message, op: Op, parameter: str, argument: Argument) -> Argument:
         """coremltools lets only constant ops refer to a weight file, so others get a `const`."""

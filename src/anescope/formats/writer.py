@@ -56,7 +56,7 @@ def _spec(model: Model, store: WeightStore) -> Message:
     for name in set(program.functions) - set(model.functions):
         del program.functions[name]
     for name, function in model.functions.items():
-        write_function(program.functions[name], function, store, origin.operations)
+        write_function(program, name, function, store, origin)
     write_description(spec.description, model)
     opsets = [function.opset for function in model.functions.values()]
     opset = max(*opsets, 18 if spec.description.functions else 15)
