@@ -151,7 +151,9 @@ def distances_from_products(b, x):
     lengths = [b.op("reduce_sum_square", x=v, axes=[-1], keep_dims=True) for v in (x, y)]
     products = b.op("mul", x=b.op("matmul", x=x, y=y, transpose_y=True), y=2.0)
     both = b.op("add", x=lengths[0], y=b.op("transpose", x=lengths[1], perm=[0, 2, 1]))
-    return b.op("sqrt", x=b.op("sub", "culprit", x=both, y=products)), np.float16(X * 3)
+    return b.op("sqrt", x=b.op("sub", "culprit", x=both, y=products)), np.float16(
+        noise(1, ROWS, WIDTH, seed=3) * 3
+    )
 
 
 @planted("lost-precision")

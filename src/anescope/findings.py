@@ -74,6 +74,9 @@ class Finding:
     advice: str | None = None
     """A remedy fitted to this op, where there is a better one than the rule's."""
 
+    module: str | None = None
+    """The PyTorch module that the op came from, where the source was given."""
+
     @property
     def remedy(self) -> str:
         return self.advice or self.rule.remedy

@@ -18,8 +18,12 @@ def test_numerics_decide_whether_a_square_overflows():
 
 @pytest.mark.parametrize(
     ("tap", "names"),
-    [("second", {"second"}), ("*th*", {"third", "fourth"}), ("x", {"x"})]
-    + [("pow", {"culprit", "second", "third", "fourth"})],
+    [
+        ("second", {"second"}),
+        ("*th*", {"third", "fourth"}),
+        ("x", {"x"}),
+        ("pow", {"culprit", "second", "third", "fourth"}),
+    ],
 )
 def test_taps_are_names_globs_or_op_types(tap, names):
     case = planted.squared_outlier()

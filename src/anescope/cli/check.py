@@ -20,6 +20,19 @@ from anescope.cli.output import Output, reporting
     metavar="OUT.npz",
     help="The right outputs, such as the source model's; one for each sample.",
 )
+@click.option(
+    "--against",
+    type=options.PATH,
+    metavar="OTHER",
+    help="The source to compare with: an fp32 or uncompressed Core ML model, or a .pt2 file.",
+)
+@click.option("--stress", is_flag=True, help="Also try padding, silence, large shapes and more.")
+@click.option(
+    "--failures",
+    type=options.PATH,
+    metavar="DIR",
+    help="Where --stress saves the inputs that fail. Default: MODEL_failures.",
+)
 @options.function
 @options.state
 @options.chip
@@ -46,12 +59,15 @@ def check(output: Output, **given: Any) -> int:
       anescope check Model.mlpackage -i inputs.npz
       anescope check Model.mlmodelc -i photos/ --chip a18
       anescope check Model.mlpackage -i inputs.npz --expect pytorch.npz
+      anescope check Model.mlpackage -i inputs.npz --against model.pt2
+      anescope check Model.mlpackage -i inputs.npz --stress
       anescope check Model.mlpackage -i inputs.npz --on coreml --save mac.npz
       anescope check Model.mlpackage --recording mac.npz
     """
     from anescope.diagnosis.check import check
     from anescope.report import check as report
 
+    given["failures"] = given["failures"] or f"{given['model'].stem}_failures"
     result = check(**given, force=output.force)
     output.emit(report.show(result), report.to_json(result))
     return int(result.verdict == "faulty")

@@ -11,7 +11,7 @@ import numpy as np
 from anescope.diagnosis import rules
 from anescope.diagnosis.healing import Cure, Experiments
 from anescope.diagnosis.survey import Survey
-from anescope.diagnosis.suspects import AMPLIFYING, amplification, births_nonfinite
+from anescope.diagnosis.suspects import AMPLIFYING, amplification, births_nonfinite, out_of_range
 from anescope.diagnosis.symptoms import Symptom, examine
 from anescope.diagnosis.trial import Run
 from anescope.diagnosis.wiring import Wiring
@@ -104,8 +104,9 @@ class Inquiry:
         """Whether it is in the cure only to carry on what an earlier op began."""
         own = symptoms[op]
         if own.rule in _OUT_OF_RANGE:
-            feeders = self.wiring.feeders(op)
-            return any(f in symptoms and symptoms[f].rule is own.rule for f in feeders)
+            peers = [other for other in symptoms if symptoms[other].rule is own.rule]
+            first = next((peer for peer in peers if not self._fed_out_of_range(peer)), peers[0])
+            return op is not first and self._fed_out_of_range(op)
         pending, seen, kept = [op], {op}, set(self.cure.ops)
         while pending:
             feeders = [f for f in self.wiring.feeders(pending.pop()) if f in kept - seen]
@@ -114,6 +115,11 @@ class Inquiry:
             seen.update(feeders)
             pending += feeders
         return False
+
+    def _fed_out_of_range(self, op: Op) -> bool:
+        types, tensors = self.wiring.function.types, self.survey.tensors
+        names = (name for name in op.reads() if name in tensors and name != op.name)
+        return any(out_of_range(types[name], tensors[name]) for name in names)
 
     def _with_consequence(self, op: Op, symptom: Symptom) -> Symptom:
         if symptom.rule is rules.OVERFLOW:

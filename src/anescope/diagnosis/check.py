@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from anescope.diagnosis.accuracy import OutputError
 from anescope.diagnosis.examination import Story, examine
 from anescope.diagnosis.expected import Expectations, read_truths
 from anescope.diagnosis.headroom import Headroom
 from anescope.diagnosis.measuring import Source, measure
-from anescope.diagnosis.screening import SampleScore, screen
+from anescope.diagnosis.rules import PREPROCESSING, WRONG_AT_FP32
+from anescope.diagnosis.screening import SampleScore
+from anescope.diagnosis.selection import Selector
+from anescope.diagnosis.source.reference import open_reference
+from anescope.diagnosis.source.rules import COMPRESSION
+from anescope.diagnosis.source.verdict import SourceComparison, compare_with_source
 from anescope.diagnosis.survey import TensorStats
 from anescope.diagnosis.trial import Trial
 from anescope.engine.arithmetic import kernel_note
@@ -44,7 +49,7 @@ class Check:
     tolerance: float
     story: Story
     reference: str
-    """What the outputs were judged against: `fp32`, or `the expected outputs`."""
+    """What the outputs were judged against: `fp32`, `the expected outputs` or a model's name."""
     sample: str
     generated_inputs: bool
     outputs: tuple[OutputError, ...]
@@ -59,6 +64,22 @@ class Check:
     notes: tuple[str, ...]
     hardware: HardwareCheck | None = None
     """What Core ML or a device measured, if either was asked for."""
+    source: SourceComparison | None = None
+    """How the model lines up with the one given as `against`."""
+
+    @property
+    def problem(self) -> Literal["precision", "conversion", "compression", "preprocessing"] | None:
+        """The kind of fault, if there is one."""
+        if self.story != "wrong_in_fp32":
+            return None if self.verdict == "ok" else "precision"
+        if self.findings[0].rule is PREPROCESSING:
+            return "preprocessing"
+        compressed = any(
+            op.type.startswith("constexpr_") for op in self.model.function(self.function).ops
+        )
+        # With outputs alone, compression cannot be told from conversion; it is the likelier.
+        unplaced = compressed and self.findings[0].rule is WRONG_AT_FP32
+        return "compression" if unplaced or self.findings[0].rule is COMPRESSION else "conversion"
 
     @property
     def verdict(self) -> Literal["ok", "faulty"]:
@@ -72,6 +93,9 @@ def check(
     numerics: str | None = None,
     tolerance: float = DEFAULT_TOLERANCE,
     expect: Expectations = None,
+    against: Any = None,
+    stress: bool = False,
+    failures: StrPath | None = None,
     function: str | None = None,
     state: Mapping[str, Array] | StrPath | None = None,
     chip: str = "m4",
@@ -92,45 +116,58 @@ def check(
     `tolerance`. Several `inputs` are screened, through `executor` if there is one, and the worst
     is diagnosed; for a model with a state they are consecutive steps.
 
+    `against` is the source to compare with: a Core ML model, a `.pt2` file or a PyTorch module.
+    `stress` also tries variations of the inputs, and saves those that fail in a folder, `failures`.
+
     `on="coreml"` also judges real Core ML, on a Mac, and `save` records what it computed.
     `recording` judges such a file, or device results, on any machine.
     """
     narrow = narrow_numerics(numerics)
     require_tolerance(tolerance)
+    if expect and against is not None:
+        raise InputError("Give either expected outputs or a model to compare against, not both.")
     model = as_model(model)
+    reference = None if against is None else open_reference(against)
     graph, target = model.function(function), Target.named(chip, os)
     source = Source(on, compute_units, save, force, timeout_s, recording, case)
     measured = measure(model, graph, inputs, state, source, target, tolerance)
     trials = Trial.each(graph, measured.samples, measured.state)
-    truths = read_truths(trials, expect)
-    scores = screen(model, trials, truths, narrow, target, executor) if len(trials) > 1 else []
-    worst = max(range(len(scores)), key=lambda index: scores[index].worst, default=0)
-    trial = trials[worst]
-    examined = examine(trial, truths[worst], narrow, target, tolerance)
+    selector = Selector(model, narrow, target, tolerance, reference, executor)
+    chosen = selector.worst(trials, read_truths(trials, expect), stress=stress, failures=failures)
+    trial = chosen.trial
+    examined = examine(trial, chosen.truth, narrow, target, tolerance)
+    compared, findings = None, examined.findings
+    if reference and chosen.truth:
+        compared, findings = compare_with_source(trial, examined, reference, tolerance)
     shapes = {name: tensor.shape for name, tensor in trial.calls[-1].tensors.items()}
-    placement = placement_summary(graph, target, shapes)
-    findings = (*examined.findings, *measured.findings, *placement.findings)
-    notes = [note for call in trial.calls for note in call.notes]
+    placement = placement_summary(trial.function, target, shapes)
+    findings = (*findings, *measured.findings, *placement.findings)
+    notes = [
+        *(note for call in trials[0].calls + trial.calls for note in call.notes),
+        *chosen.notes,
+    ]
     notes += filter(None, [kernel_note() if "ane" in narrow else None])
+    outside = reference.name if reference else "the expected outputs"
     return Check(
         model=model,
-        function=graph.name,
+        function=trial.function.name,
         target=target,
         tolerance=tolerance,
         story="wrong_on_hardware"
         if examined.story == "fine" and measured.wrong
         else examined.story,
-        reference="fp32" if truths[worst] is None else "the expected outputs",
+        reference=outside if chosen.truth else "fp32",
         sample=trial.name,
         generated_inputs=trial.calls[0].generated,
         outputs=examined.outputs,
         findings=tuple(sorted(findings, key=lambda f: SEVERITIES.index(f.severity))),
         headroom=examined.headroom,
         placement=placement,
-        samples=tuple(sorted(scores, key=lambda score: -score.worst)),
+        samples=chosen.scores,
         tensors=examined.survey.tensors,
         notes=tuple(dict.fromkeys(notes)),
         hardware=measured.hardware,
+        source=compared,
     )
 
 

@@ -15,6 +15,7 @@ from anescope.diagnosis.headroom import Headroom, WatchedEngine, advisories, tig
 from anescope.diagnosis.healing import Cure
 from anescope.diagnosis.invalid import spoiled, spoiled_outputs, trace_invalid
 from anescope.diagnosis.precision import Fault, diagnose_engine, diagnose_fp16
+from anescope.diagnosis.preprocessing import find_slip
 from anescope.diagnosis.survey import Survey, survey
 from anescope.diagnosis.trial import Trial
 from anescope.engine.arithmetic import AneNumerics
@@ -33,6 +34,7 @@ class Examination:
     findings: tuple[Finding, ...]
     headroom: tuple[Headroom, ...]
     survey: Survey
+    truth: Truth
     cure: Cure | None
     """For a fault of precision, the ops that heal it when they are computed wider."""
 
@@ -77,7 +79,7 @@ def examine(
         story, findings = "fine", (*advisories(function, surveyed, limits), *_states(surveyed))
     told = {finding.rule for finding in findings}
     findings += tuple(warning for warning in warnings if warning.rule not in told)
-    return Examination(story, outputs, findings, tuple(limits), surveyed, cure)
+    return Examination(story, outputs, findings, tuple(limits), surveyed, truth, cure)
 
 
 def _judged(trial: Trial, truth: Truth, surveyed: Survey) -> tuple[OutputError, ...]:
@@ -96,6 +98,8 @@ def _judged(trial: Trial, truth: Truth, surveyed: Survey) -> tuple[OutputError, 
 
 
 def _prior_fault(fault: Fault, expected: Truth | None, warnings: list[Finding]) -> Finding:
+    if expected and (slip := find_slip(fault.trial, fault.truth, fault.error, fault.tolerance)):
+        return slip
     if math.isinf(fault.error) and spoiled_outputs(fault.survey.wide):
         truth = None if expected is None else fault.truth
         return trace_invalid(fault.trial, fault.survey, warnings, truth)

@@ -79,6 +79,16 @@ WRONG_AT_FP32 = rule(
     remedy="Pass the source or an uncompressed model with --against, to find where they part.",
     source="Comparison with the outputs that you supplied",
 )
+PREPROCESSING = rule(
+    "preprocessing",
+    title="The input is prepared differently than the source expects",
+    explanation="""An image input is multiplied by a scale and shifted by a bias inside the model.
+        If those, or the order of the colours, differ from the source's own preparation, every
+        output is wrong at any precision, and later ops may overflow as a consequence.""",
+    remedy="""Set scale, bias and color_layout on ct.ImageType to match the source: for ImageNet,
+        scale = 1 / (255 * 0.226) and bias = -mean / deviation.""",
+    source="coremltools' guide, Image Input and Output",
+)
 THIN_HEADROOM = rule(
     "thin-headroom",
     title="A value comes close to a limit",

@@ -15,6 +15,7 @@ from anescope.diagnosis.invalid import spoiled_outputs
 from anescope.diagnosis.trial import Trial
 from anescope.engine.chips import Target
 from anescope.engine.policies import policy
+from anescope.errors import ModelError
 from anescope.formats import load
 from anescope.formats.inputs import Sample
 from anescope.graph import Model
@@ -30,7 +31,9 @@ class SampleScore:
     name: str
     function: str
     errors: Mapping[str, float]
-    """The worst output's error, by numerics."""
+    """The worst output's error, by numerics. Empty if the model cannot take this input at all."""
+    saved: Path | None = None
+    """Where the input was saved, if it is a variation that failed."""
 
     @property
     def worst(self) -> float:
@@ -61,6 +64,7 @@ class _Job:
     numerics: Sequence[str]
     target: Target
     limits: Mapping[str, int]
+    optional: bool
 
 
 def screen(
@@ -69,12 +73,24 @@ def screen(
     truths: Sequence[Truth | None],
     numerics: Sequence[str],
     target: Target,
-    executor: Executor | None = None,
+    executor: Executor | None,
+    required: int,
 ) -> list[SampleScore]:
-    limits = {name: limit.value for name, limit in LIMITS.items()}
+    """The trials after the first `required` are variations, which the model is free to refuse."""
+    shared, limits = _Shared(model), {name: limit.value for name, limit in LIMITS.items()}
     jobs = [
-        _Job(_Shared(model), t.function.name, t.calls, t.state, truth, numerics, target, limits)
-        for t, truth in zip(trials, truths, strict=True)
+        _Job(
+            shared,
+            t.function.name,
+            t.calls,
+            t.state,
+            truth,
+            numerics,
+            target,
+            limits,
+            i >= required,
+        )
+        for i, (t, truth) in enumerate(zip(trials, truths, strict=True))
     ]
     scores: list[SampleScore] = []
     announce(f"Running {len(jobs)} samples", 0)
@@ -88,7 +104,12 @@ def _score(job: _Job) -> SampleScore:
     function = job.shared.model.function(job.function)
     trial = Trial(function, job.calls, job.state)
     with override_limits(**job.limits), listening(lambda *_: None):
-        wide = trial.outputs(FP32)
+        try:
+            wide = trial.outputs(FP32)
+        except ModelError:
+            if not job.optional:
+                raise
+            return SampleScore(trial.name, function.name, {})
         truth = wide if job.truth is None else fitted(function, job.truth, wide)
         errors = {} if job.truth is None else {"fp32": worst_error(function, truth, wide)}
         if job.truth is None and spoiled_outputs(wide):

@@ -10,7 +10,7 @@ import numpy as np
 
 from anescope.diagnosis.survey import Survey, TensorStats
 from anescope.diagnosis.wiring import Wiring
-from anescope.graph import DType, Op, TensorType, Var
+from anescope.graph import DType, Op, TensorType, Type
 from anescope.interpreter import half
 from anescope.interpreter.numerics import SHORT_INTEGERS
 
@@ -41,7 +41,9 @@ def rank(
         tensors = [
             (var, survey.tensors[var.name]) for var in op.outputs if var.name in survey.tensors
         ]
-        if births_nonfinite(op, survey, numerics) or any(_out_of_range(*t) for t in tensors):
+        if births_nonfinite(op, survey, numerics) or any(
+            out_of_range(var.type, stats) for var, stats in tensors
+        ):
             tier = Tier.OUT_OF_RANGE
         elif op in fragile or any(_is_faint(stats) for _, stats in tensors):
             tier = Tier.FRAGILE
@@ -81,13 +83,13 @@ def _growth(op: Op, survey: Survey, numerics: str) -> float:
     return max(after**2 - before**2, 0.0)
 
 
-def _out_of_range(var: Var, stats: TensorStats) -> bool:
-    if not isinstance(var.type, TensorType) or stats.min is None or stats.max is None:
+def out_of_range(type: Type, stats: TensorStats) -> bool:
+    if not isinstance(type, TensorType) or stats.min is None or stats.max is None:
         return False
-    if var.type.dtype in SHORT_INTEGERS:
-        bounds = np.iinfo(var.type.dtype.numpy)
+    if type.dtype in SHORT_INTEGERS:
+        bounds = np.iinfo(type.dtype.numpy)
         return stats.min < bounds.min or stats.max > bounds.max
-    return var.type.dtype is DType.FP16 and stats.peak > half.MAX
+    return type.dtype is DType.FP16 and stats.peak > half.MAX
 
 
 def _is_faint(stats: TensorStats) -> bool:

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from anescope.diagnosis.accuracy import OutputError, TopChoice
 from anescope.diagnosis.check import Check
+from anescope.diagnosis.source.verdict import SourceComparison
 from anescope.phrases import count, number, percent
 from anescope.profiling.summary import PlacementSummary
 from anescope.report import findings, hardware
@@ -33,7 +34,8 @@ def headline(check: Check) -> str:
         failing = sum(score.worst > check.tolerance for score in check.samples)
         total = count(len(check.samples), "sample")
         inputs = f", for {failing} of {total}" if failing else f" for all {total}"
-    return f"{check.model.path.name}{which} {STORIES[check.story]}{inputs}."
+    kind = f": a problem of {check.problem}" if check.source and check.problem else ""
+    return f"{check.model.path.name}{which} {STORIES[check.story]}{inputs}{kind}."
 
 
 def show(check: Check) -> View:
@@ -44,6 +46,7 @@ def show(check: Check) -> View:
     yield from _hardware(check)
     basis = f"against {check.reference}; tolerance {percent(check.tolerance)}; emulated"
     yield from _outputs(check, check.outputs, heading("Output error", basis))
+    yield from _source(check.source) if check.source else ()
     yield from _samples(check)
     yield from _headroom(check)
     lesser = (f for f in check.findings if f not in check.placement.findings)
@@ -62,6 +65,7 @@ def to_json(check: Check) -> dict[str, Any]:
         "function": check.function,
         "verdict": check.verdict,
         "story": check.story,
+        "problem": check.problem,
         "findings": check.findings,
         "basis": "emulated",
         "chip": check.target.chip.name,
@@ -71,6 +75,7 @@ def to_json(check: Check) -> dict[str, Any]:
         "generated_inputs": check.generated_inputs,
         "outputs": check.outputs,
         "samples": check.samples,
+        "source": check.source,
         "headroom": check.headroom,
         "placement": _placement_json(check.placement),
         "hardware": hardware.check_json(check.hardware) if check.hardware else None,
@@ -121,6 +126,24 @@ def _error(output: OutputError, check: Check) -> Text:
     if math.isinf(output.error) and output.nonfinite:
         spelled = f"{output.nonfinite:,} non-finite"
     return text(spelled, "red" if output.error > check.tolerance else "")
+
+
+def _source(source: SourceComparison) -> View:
+    aligned = source.aligned_by_name + source.aligned_by_value
+    yield heading(f"Against {source.reference}")
+    yield text(
+        f"{aligned:,} of {count(source.tensors, 'tensor')} aligned: {source.aligned_by_name:,} by "
+        f"name and {source.aligned_by_value:,} by value."
+        + " The reference's last tensors were left out, to save memory."
+        * source.truncated
+    )
+    if source.layers:
+        yield heading("Compressed weights", "output error with that weight alone compressed")
+        rows = (
+            (layer.layer, layer.op.name, percent(layer.weight_error), percent(layer.output_error))
+            for layer in source.layers[:_SHOWN_ROWS]
+        )
+        yield table(["layer", "weight", ">weight error", ">output error"], rows)
 
 
 def _samples(check: Check) -> View:

@@ -1,0 +1,1 @@
+"""Compares a model with its source: another Core ML model, or PyTorch."""

@@ -1,0 +1,117 @@
+"""Ranks a compressed model's weights by the damage that each does to the output."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from anescope.diagnosis.accuracy import Truth
+from anescope.diagnosis.comparison import compare
+from anescope.diagnosis.healing import Experiments
+from anescope.diagnosis.source.alignment import stem
+from anescope.diagnosis.source.departure import Replacing
+from anescope.diagnosis.source.reference import Weight
+from anescope.diagnosis.trial import Run, Trial
+from anescope.findings import OpRef, Proof
+from anescope.graph import Op
+from anescope.interpreter.numerics import FP32
+from anescope.interpreter.values import Array, held
+from anescope.progress import announce
+
+_UNRELATED = 0.95
+_PROBES = 1024
+
+
+@dataclass(frozen=True)
+class LayerDamage:
+    op: OpRef
+    layer: str
+    """The op that uses the weight."""
+    source: str
+    """The weight's name in the reference."""
+    weight_error: float
+    output_error: float
+    """With this weight compressed and every other one restored."""
+
+
+@dataclass(frozen=True)
+class _Original:
+    weight: Weight
+    transposed: bool
+    error: float
+
+    def __call__(self, ours: Array) -> Array:
+        return _laid_out(held(self.weight.read()), ours, self.transposed)
+
+
+def rank_layers(
+    trial: Trial, truth: Truth, weights: Iterable[Weight], error: float, tolerance: float
+) -> tuple[list[LayerDamage], Proof | None]:
+    """The most damaging first; and, if restoring the worst heals the model, the proof."""
+    function = trial.function
+    originals = _originals(trial, list(weights))
+    restoring = Replacing({op.name: original for op, original in originals.items()})
+    restored = Experiments(trial, truth, narrow=restoring, wide=FP32)
+    damage = {op: restored.error({op}) for op in originals}
+    ranked = sorted(damage, key=lambda op: -damage[op])
+    layers = [
+        LayerDamage(
+            function.ref(op),
+            next((user.name for user in function.consumers.get(op.name, ())), op.name),
+            originals[op].weight.name,
+            originals[op].error,
+            damage[op],
+        )
+        for op in ranked
+    ]
+    if error <= tolerance or not ranked or restored.error(()) > tolerance:
+        return layers, None
+    size = 1
+    while (healed := restored.error(ranked[size:])) > tolerance:
+        size += (size + 1) // 2
+    refs = tuple(map(function.ref, ranked[:size]))
+    return layers, Proof(error, healed, refs, "restored from the reference")
+
+
+def _originals(trial: Trial, weights: list[Weight]) -> Mapping[Op, _Original]:
+    function = trial.function
+    if not any(op.type.startswith("constexpr_") for op in function.ops):
+        return {}
+    found: dict[Op, _Original] = {}
+    probes: dict[str, Array] = {}
+    run = Run(trial, FP32)
+    for event in run.events():
+        announce("Aligning weights", run.fraction)
+        users = function.consumers.get(event.op.name, ())
+        if event.op.is_constant and not any(user.is_constant for user in users):
+            ours = event.outputs[0]
+            fitting = [weight for weight in weights if weight.size == ours.size]
+            if event.op not in found and (best := _closest(event.op.name, ours, fitting, probes)):
+                found[event.op] = best
+    return found
+
+
+def _closest(
+    name: str, ours: Array, weights: list[Weight], probes: dict[str, Array]
+) -> _Original | None:
+    """By name, or else by the nearest values, as stored or transposed."""
+    if not weights or ours.dtype.kind != "f":
+        return None
+    named = [weight for weight in weights if stem(weight.name) == stem(name)]
+    places = np.random.default_rng(0).integers(ours.size, size=_PROBES)
+    misses = {}
+    for weight in named or weights:
+        if weight.name not in probes:
+            probes[weight.name] = held(weight.read().flat[places])
+        for transposed in (False, True)[: 1 + (ours.ndim == 2)]:
+            mine = (ours.T if transposed else ours).flat[places]
+            misses[weight, transposed] = compare(probes[weight.name], mine).error
+    weight, transposed = min(misses, key=lambda key: misses[key])
+    error = compare(_laid_out(held(weight.read()), ours, transposed), ours).error
+    return _Original(weight, transposed, error) if named or error < _UNRELATED else None
+
+
+def _laid_out(theirs: Array, ours: Array, transposed: bool) -> Array:
+    return theirs.reshape(ours.shape[::-1]).T if transposed else theirs.reshape(ours.shape)

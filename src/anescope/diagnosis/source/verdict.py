@@ -1,0 +1,121 @@
+"""What a reference adds to an examination: the kind of problem, its place, and its module."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container
+from dataclasses import dataclass, replace
+
+from anescope.diagnosis.examination import Examination
+from anescope.diagnosis.healing import Experiments
+from anescope.diagnosis.preprocessing import preparing_ops
+from anescope.diagnosis.rules import PREPROCESSING, WRONG_AT_FP32
+from anescope.diagnosis.source import rules
+from anescope.diagnosis.source.alignment import Aligner
+from anescope.diagnosis.source.compression import LayerDamage, rank_layers
+from anescope.diagnosis.source.departure import Alignment, Departure
+from anescope.diagnosis.source.reference import Records, Reference
+from anescope.diagnosis.trial import Trial
+from anescope.findings import Finding, Proof
+from anescope.interpreter.numerics import FP32
+from anescope.phrases import percent
+
+_POOR_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class SourceComparison:
+    reference: str
+    tensors: int
+    """How many the model computes."""
+    aligned_by_name: int
+    aligned_by_value: int
+    truncated: bool
+    """Whether the reference's last tensors were left out, to bound memory."""
+    module: str | None
+    """The first PyTorch module that departs. The outermost module's name is empty."""
+    layers: tuple[LayerDamage, ...]
+    """A compressed model's weights, the most damaging first."""
+
+
+def compare_with_source(
+    trial: Trial, examined: Examination, reference: Reference, tolerance: float
+) -> tuple[SourceComparison, tuple[Finding, ...]]:
+    """The comparison, and the examination's findings as it sharpens them."""
+    records = Records()
+    reference.outputs(trial, records)
+    alignment = Alignment.of(trial, Aligner(records.items))
+    error = max(output.error for output in examined.outputs if output.numerics == "fp32")
+    weights = reference.weights(trial.function)
+    layers, proof = rank_layers(trial, examined.truth, weights, error, tolerance)
+    findings = tuple(_with_module(finding, alignment) for finding in examined.findings)
+    if proof:
+        findings = _led_by(_compression(layers, proof), findings)
+    elif error > tolerance:
+        experiments = Experiments(trial, examined.truth, FP32, FP32)
+        if departure := alignment.find_departure(experiments, tolerance):
+            located = _departure(departure, alignment, error)
+            findings = _led_by(located, findings, set(departure.op.reads()))
+
+    matches = [match for match in alignment.matches.values() if match]
+    if len(matches) < _POOR_SHARE * len(alignment.matches) and not records.full:
+        message = f"Only {len(matches)} of {len(alignment.matches)} tensors could be aligned."
+        findings += (Finding(rules.POOR_ALIGNMENT, "warning", message, "emulated"),)
+    named = sum(match.by_name for match in matches)
+    module = next((f.module for f in findings if f.severity == "error"), None)
+    counts = len(alignment.matches), named, len(matches) - named
+    return SourceComparison(reference.name, *counts, records.full, module, tuple(layers)), findings
+
+
+def _with_module(finding: Finding, alignment: Alignment) -> Finding:
+    return replace(finding, module=alignment.module_of(finding.op.name)) if finding.op else finding
+
+
+def _led_by(
+    located: Finding, findings: tuple[Finding, ...], arguments: Container[str] = ()
+) -> tuple[Finding, ...]:
+    """Lead with the finding that knows the place, unless one at that place also knows why."""
+    errors = [f for f in findings if f.severity == "error" and f.rule is not WRONG_AT_FP32]
+    lesser = [finding for finding in findings if finding.severity != "error"]
+    for known in errors:
+        if known.op and (known.op == located.op or known.op.name in arguments):
+            return replace(
+                known, module=located.module, proof=known.proof or located.proof
+            ), *lesser
+    return located, *([] if located.rule is PREPROCESSING else errors), *lesser
+
+
+def _compression(layers: list[LayerDamage], proof: Proof) -> Finding:
+    worst = layers[0]
+    message = (
+        f"This weight of {worst.layer} is {percent(worst.weight_error)} from {worst.source}. "
+        f"Compressing it alone puts the output {percent(worst.output_error)} off"
+    )
+    message += f"; the next worst gives {percent(layers[1].output_error)}." if layers[1:] else "."
+    evidence = {"weight_error": worst.weight_error, "output_error": worst.output_error}
+    return Finding(
+        rules.COMPRESSION, "error", message, "emulated", worst.op, proof.ops[1:], proof, evidence
+    )
+
+
+def _departure(departure: Departure, alignment: Alignment, error: float) -> Finding:
+    function, op = alignment.function, departure.op
+    record = None if departure.record is None else alignment.aligner.records[departure.record]
+    if record is None or departure.error is None:
+        outcome = "nothing in the reference resembles its result"
+    elif math.isinf(departure.error):
+        outcome = f"its result is not finite where the reference's {record.name} is"
+    else:
+        outcome = f"its result is {percent(departure.error)} from the reference's {record.name}"
+    message = (
+        f"The models part here, with no rounding at all: {outcome}, while the tensors before it "
+        f"agree to {percent(departure.error_before)}."
+    )
+    proof = None
+    if departure.healed_error is not None:
+        proof = Proof(
+            error, departure.healed_error, (function.ref(op),), "given the reference's result"
+        )
+    rule = PREPROCESSING if op in preparing_ops(function) else rules.CONVERSION
+    module = record.module if record else None
+    return Finding(rule, "error", message, "emulated", function.ref(op), proof=proof, module=module)

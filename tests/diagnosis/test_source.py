@@ -1,0 +1,162 @@
+from collections import OrderedDict
+from copy import deepcopy
+
+import numpy as np
+import pytest
+
+import anescope
+from anescope.formats import write_package
+from anescope.graph import Constant, DType
+from anescope.graph.builder import Builder
+from tests import planted
+from tests.planted import WIDTH, X, noise
+
+WEIGHTS = [noise(WIDTH, WIDTH, seed=seed) / WIDTH**0.5 for seed in range(3)]
+
+
+def network(prefix, gain=3.0, weights=WEIGHTS, compress=(), transposed=False):
+    """Three layers, whose tensors are named after `prefix`."""
+    b = Builder()
+    x = b.input("x", "fp16", X.shape)
+    for layer, weight in enumerate(weights):
+        if layer in compress:
+            scale = np.abs(weight).max() / 127
+            data = Constant.of(np.rint(weight / scale), DType.INT8)
+            scale = Constant.of(np.full((1, 1), scale), DType.FP16)
+            weight = b.op(
+                "constexpr_blockwise_shift_scale", f"packed{layer}", data=data, scale=scale
+            )
+        x = b.op("linear", f"{prefix}_linear{layer}", x=x, weight=weight)
+        x = b.op("transpose", x=x, perm=[0, 2, 1]) if transposed else x
+        x = b.op("mul", f"{prefix}_gain{layer}", x=x, y=gain if layer == 1 else 1.5)
+        x = b.op("tanh", f"{prefix}_tanh{layer}", x=x)
+        x = b.op("transpose", x=x, perm=[0, 2, 1]) if transposed else x
+    return b.model([x])
+
+
+def against(model, reference, inputs=None):
+    return anescope.check(model, inputs or {"x": X}, against=reference, numerics="fp16")
+
+
+@pytest.mark.parametrize(
+    "reference", [network("a"), network("b", transposed=True)], ids=["name", "value"]
+)
+def test_finds_and_proves_a_conversion_fault(reference):
+    result = against(network("a", gain=2.0), reference)
+    assert (result.problem, result.findings[0].op.name) == ("conversion", "a_gain1")
+    assert result.findings[0].proof.error_after < 0.002
+
+
+def test_an_op_that_does_nothing_is_not_excused_by_equalling_its_input():
+    assert against(network("a", gain=1.0), network("a")).findings[0].op.name == "a_gain1"
+
+
+def test_counts_what_was_aligned_and_how():
+    by_name, by_value = (against(network("a"), network(p)).source for p in "ab")
+    assert (by_name.tensors, by_name.aligned_by_name, by_name.aligned_by_value) == (9, 9, 0)
+    assert (by_value.aligned_by_name, by_value.aligned_by_value) == (0, 9)
+
+
+def test_an_unrelated_model_cannot_pass():
+    other = network("b", weights=[noise(WIDTH, WIDTH, seed=9 + n) / 6 for n in range(3)])
+    result = against(network("a"), other)
+    assert result.verdict == "faulty"
+    assert "poor-alignment" in {finding.rule.id for finding in result.findings}
+
+
+def test_a_model_with_no_comparable_output_is_refused():
+    with pytest.raises(anescope.InputError, match="nothing can be compared"):
+        against(network("a"), planted.squared_outlier().model)
+
+
+def test_ranks_compressed_layers_by_their_damage(cli, tmp_path):
+    weights = [weight.copy() for weight in WEIGHTS]
+    weights[1][0, 0] = 40
+    write_package(network("b", weights=weights), tmp_path / "source.mlpackage")
+    compressed = planted.Planted(network("a", weights=weights, compress={0, 1, 2}), {"x": X})
+    arguments = [*compressed.save(tmp_path), "--against", tmp_path / "source.mlpackage"]
+    report = cli("check", *arguments, "--tolerance", 0.05, "--json", "-").json
+    assert (report["problem"], report["findings"][0]["op"]["name"]) == ("compression", "packed1")
+    worst, *others = report["source"]["layers"]
+    assert (worst["layer"], len(others)) == ("a_linear1", 2)
+    assert worst["output_error"] > 5 * others[0]["output_error"]
+    assert "Compressed weights" in cli("check", *arguments).out
+
+
+def image_model(scale):
+    b = Builder()
+    image = b.input("image", "fp32", (1, 3, 4, 4), kind="image", color_space="RGB")
+    scaled = b.op("mul", "image__scaled__", x=image, y=scale)
+    return b.model([b.op("conv", "y", x=scaled, weight=noise(2, 3, 1, 1))])
+
+
+def test_names_a_missing_scale_from_outputs_alone_or_from_a_model():
+    inputs = {"image": np.random.default_rng(0).integers(256, size=(4, 4, 3), dtype=np.uint8)}
+    right = image_model(1 / 255)
+    told = anescope.check(image_model(1.0), inputs, expect=anescope.run(right, inputs))
+    assert "divided by 255" in told.findings[0].message
+    for result in (told, against(image_model(0.02), right, inputs)):
+        assert (result.problem, result.findings[0].op.name) == ("preprocessing", "image__scaled__")
+
+
+@pytest.fixture(scope="module")
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture(scope="module")
+def source(torch):
+    class Norm(torch.nn.Module):
+        def forward(self, x):
+            return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-5)
+
+    class Block(torch.nn.Module):
+        def __init__(self, gain):
+            super().__init__()
+            self.layer_norm, self.gain = Norm(), gain
+            self.dense = torch.nn.Linear(WIDTH, WIDTH)
+            self.dropout = torch.nn.Dropout(0.5)
+
+        def forward(self, x):
+            return self.dropout(self.dense(self.layer_norm(x))) * self.gain
+
+    torch.manual_seed(0)
+    blocks = {f"block{n}": Block(gain) for n, gain in enumerate([2.0, 900.0, 2.0])}
+    return torch.nn.Sequential(OrderedDict(blocks))
+
+
+def converted(torch, module):
+    import coremltools as ct
+
+    traced = torch.jit.trace(module.eval(), torch.tensor(X))
+    inputs = [ct.TensorType("x", X.shape)]
+    return ct.convert(traced, inputs=inputs, convert_to="mlprogram", skip_model_load=True)
+
+
+def test_names_the_pytorch_module_that_overflows(torch, source, tmp_path):
+    converted(torch, source).save(str(tmp_path / "model.mlpackage"))
+    result = against(tmp_path / "model.mlpackage", source.train())
+    assert (result.problem, result.source.module) == ("precision", "block2.layer_norm")
+    assert source.training
+
+
+def test_names_the_module_of_a_planted_conversion_fault(torch, source, tmp_path, cli):
+    wrong = deepcopy(source)
+    with torch.no_grad():
+        wrong.block1.dense.bias += 0.2
+    converted(torch, wrong).save(str(tmp_path / "model.mlpackage"))
+    assert against(tmp_path / "model.mlpackage", source).source.module == "block1.dense"
+
+    torch.export.save(torch.export.export(source.eval(), (torch.tensor(X),)), tmp_path / "m.pt2")
+    np.savez(tmp_path / "in.npz", x=X)
+    done = cli(
+        "check", tmp_path / "model", "-i", tmp_path / "in.npz", "--against", tmp_path / "m.pt2"
+    )
+    assert done.status == 1
+    assert "module  block1.dense" in done.out
+
+
+def test_a_damaged_pt2_is_named(torch, tmp_path):
+    (tmp_path / "m.pt2").write_bytes(b"not a program at all")
+    with pytest.raises(anescope.InputError, match=r"torch\.export\.save"):
+        against(network("a"), tmp_path / "m.pt2")
