@@ -74,6 +74,10 @@ def _emulation(score: SuiteScore) -> View:
         inexact.sort(key=lambda pair: -pair[1].relative_error)
         headers = ["Model", ">Error", ">Exact values", ">In IEEE fp16"]
         yield table(headers, ((name, *_figures(found)) for name, found in inexact))
+        missed = {name for name, _ in inexact}
+        yield fields(
+            (o.name, o.question) for o in score.outcomes if o.question and o.name in missed
+        )
     yield from _unscored(score.outcomes)
 
 

@@ -55,6 +55,7 @@ class Outcome:
 
     name: str
     kind: Kind
+    question: str | None
     predicted_supported: bool
     predicted_reason: str | None
     supported: bool | None = None
@@ -133,7 +134,7 @@ def _rebuilt(case: CaseResult) -> OpModel | None:
 def _outcome(made: OpModel, case: CaseResult, target: Target) -> Outcome:
     refused = refusal(made.bare, made.bare.producers[SUBJECT], target)
     reason = refused.reason if refused else None
-    prediction = made.recipe.name, made.recipe.kind, not refused, reason
+    prediction = made.recipe.name, made.recipe.kind, made.recipe.question, not refused, reason
     run = case.run("ane") or case.run("all")
     if run is None:
         return Outcome(*prediction, unscored_because="It was not offered to the Neural Engine.")

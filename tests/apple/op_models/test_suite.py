@@ -30,6 +30,7 @@ def numbers(value):
 def test_every_op_type_has_a_model_that_holds_it():
     absent = {
         *("conv_quantized", "coreml_update_state"),  # never saved in an ML Program
+        *("tensor_buffer_to_tensor", "tensor_to_tensor_buffer"),  # added by the compiler
         "constexpr_cast",  # gives only fp32
         "classify",  # coremltools cannot read its labels back
         "write_state",  # has no output to find it by in a plan; read_state's model holds one

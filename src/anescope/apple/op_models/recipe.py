@@ -73,7 +73,7 @@ class Recipe:
     build: Callable[[Draft], Sequence[str]]
     """Adds the op named SUBJECT and whatever it needs, and gives the model's outputs."""
     opset: int = 17
-    question: str = ""
+    question: str | None = None
     """What a probe finds out."""
 
 

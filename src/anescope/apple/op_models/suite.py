@@ -43,6 +43,7 @@ class Entry:
     """Where the op under test is predicted to run."""
     reason: str | None
     """Why the Neural Engine is predicted to refuse it."""
+    question: str | None
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,9 @@ def _entry(made: OpModel, target: Target) -> Entry:
     plan = predict_plan(made.model.function(), target)
     placed = next(placement for placement in plan.placements if placement.name == SUBJECT)
     name, reason = made.recipe.name, next(iter(placed.reasons), None)
-    return Entry(name, made.recipe.kind, _MODEL.format(name), placed.device, reason)
+    return Entry(
+        name, made.recipe.kind, _MODEL.format(name), placed.device, reason, made.recipe.question
+    )
 
 
 def _named(folder: Path, case: Case) -> Case:
