@@ -26,6 +26,7 @@ from anescope.progress import announce
 _GRAVITY = (rules.OVERFLOW, rules.INTEGER_NARROWING, rules.LOST_INTEGERS, rules.UNDERFLOW)
 _OUT_OF_RANGE = _GRAVITY[:2]
 _SUMS = {"add", "sub", "reduce_sum", "reduce_mean", "linear", "matmul", "conv", "einsum"}
+_REACH = 3
 _CENTRING = {"layer_norm", "instance_norm", "batch_norm"}
 _PASSING = {"cast", "abs", "mul", "real_div", "add", "relu", "maximum", "clip"}
 
@@ -145,8 +146,10 @@ class Inquiry:
         )
 
     def _neighbours(self) -> list[Op]:
-        users = (user for op in self.cure.ops for user in self.wiring.users(op))
-        near = {*self.cure.ops, *users}
+        """The cure, and the ops soon after it, where its rounding may come to light."""
+        near = set(self.cure.ops)
+        for _ in range(_REACH):
+            near |= {user for op in near for user in self.wiring.users(op)}
         return [op for op in dict.fromkeys(self.survey.ops.values()) if op in near]
 
     def _amplifier(self) -> Op | None:
