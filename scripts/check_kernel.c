@@ -34,7 +34,8 @@ static double magnitude(uint16_t h) { return ldexp((double)significand(h), expon
 
 static float widened(uint16_t h) {
     uint32_t special = INFINITE | (h & 0x3ffu) << 13;
-    return float_of(((h & TOP) == TOP ? special : bits_of((float)magnitude(h))) | (h & 0x8000u) << 16);
+    uint32_t bits = (h & TOP) == TOP ? special : bits_of((float)magnitude(h));
+    return float_of(bits | (h & 0x8000u) << 16);
 }
 
 /* The pattern of the fp16 nearest to a magnitude. */
@@ -72,7 +73,8 @@ static Operand operand(int64_t batches, int64_t rows, int64_t columns, int is_ha
     for (int64_t batch = 0; batch < batches; batch++) offsets[batch] = batch * size;
     for (int64_t n = 0; n < batches * size; n++) {
         uint32_t power = wild && !draw(30) ? draw(2) * 31 : low + draw(width);
-        uint16_t h = m.patterns[n] = (uint16_t)(draw(2) << 15 | power << 10 | (draw(1024) & fraction));
+        uint16_t h = (uint16_t)(draw(2) << 15 | power << 10 | (draw(1024) & fraction));
+        m.patterns[n] = h;
         int64_t at = n / size * size + n % size / columns * m.given.row_stride +
                      n % columns * m.given.column_stride;
         if (is_half) ((uint16_t *)m.given.data)[at] = h;
@@ -85,7 +87,8 @@ static void release(Operand m) {
     free(m.patterns), free(m.given.data), free((void *)m.given.offsets);
 }
 
-static float dot(uint16_t bias, const uint16_t *a, const uint16_t *b, int64_t depth, int64_t stride) {
+static float dot(uint16_t bias, const uint16_t *a, const uint16_t *b, int64_t depth,
+                 int64_t stride) {
     int64_t total = product_steps(bias, 0x3c00);
     for (int64_t k = 0; k < depth && llabs(total) < 1ll << 31; k++)
         total += product_steps(a[k], b[k * stride]);
@@ -138,7 +141,8 @@ static void check_datapath(void) {
         for (int n = 0; n < N; n++) {
             int power, sign = in[n] >> 16 & 0x8000;
             double x = fabs(float_of(in[n])), scaled = frexp(x, &power) * 2048;
-            uint16_t even = nearest(x, 0) | sign, away = nearest(ldexp(round(scaled), power - 11), 1);
+            uint16_t even = nearest(x, 0) | sign;
+            uint16_t away = nearest(ldexp(round(scaled), power - 11), 1);
             require_same("load", float_of(loaded[n]), widened(even));
             require_same("store", float_of(stored[n]), away ? widened(away | sign) : 0);
             require_same("shorten", float_of(shortened[n]),

@@ -75,7 +75,8 @@ INLINE int64_t pieces(int64_t length, int64_t piece) { return (length + piece - 
 /* The multiplier knows no infinity or NaN: the top exponent is read like any other. */
 INLINE float decode_half(uint16_t half) {
     uint32_t magnitude = half & 0x7fffu;
-    uint32_t normal = ((magnitude << 13) + (112u << 23)) | choose(below(0x7c00, magnitude), QUIET, 0);
+    uint32_t quiet = choose(below(0x7c00, magnitude), QUIET, 0);
+    uint32_t normal = ((magnitude << 13) + (112u << 23)) | quiet;
     uint32_t subnormal = bits_of((float)(int32_t)magnitude * 0x1p-24f);
     return float_of(choose(below(magnitude, 0x400), subnormal, normal) | (half & 0x8000u) << 16);
 }
@@ -283,7 +284,8 @@ INLINE void start_tile(const Matrices *initial, Place at, Totals *totals) {
         else if (stride == 1 && at.columns == COLUMNS)
             memcpy(values[i], from, sizeof values[i]);
         else
-            for (int j = 0; j < COLUMNS; j++) values[i][j] = from[least(j, at.columns - 1) * stride];
+            for (int j = 0; j < COLUMNS; j++)
+                values[i][j] = from[least(j, at.columns - 1) * stride];
     }
     const float *flat = (const float *)values;
     for (int n = 0; n < TILE; n++) add_literally(totals, n, decode_single(flat[n]) * STEPS);
@@ -303,7 +305,8 @@ INLINE void finish_tile(const Matrices *out, Place at, const Totals *totals) {
 
 INLINE void compute_tile(const Product *p, int64_t batch, int64_t row, int64_t column,
                          LeftPanel left, RightPanel right, int runs) {
-    Place at = {batch, row, column, least(ROWS, p->rows - row), least(COLUMNS, p->columns - column)};
+    int64_t rows = least(ROWS, p->rows - row), columns = least(COLUMNS, p->columns - column);
+    Place at = {batch, row, column, rows, columns};
     Totals totals;
     start_tile(&p->initial, at, &totals);
     add_terms(left, right, p->depth, runs, &totals);
@@ -328,7 +331,8 @@ INLINE void work(Queue *queue, int runs) {
     for (int64_t first; (first = atomic_fetch_add(&queue->next, queue->grain)) < queue->jobs;)
         for (int64_t job = first; job < least(first + queue->grain, queue->jobs); job++) {
             int64_t block = job / queue->panels, batch = block / queue->blocks;
-            int64_t top = block % queue->blocks * BLOCK_ROWS, column = job % queue->panels * COLUMNS;
+            int64_t top = block % queue->blocks * BLOCK_ROWS;
+            int64_t column = job % queue->panels * COLUMNS;
             pack_right(p, batch, column, right);
             for (int64_t t = 0; t < tiles && top + t * ROWS < p->rows; t++) {
                 LeftPanel left = {lefts + t * depth, right.sizes + (t + 1) * depth};

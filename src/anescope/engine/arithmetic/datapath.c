@@ -31,10 +31,11 @@ INLINE int32_t pattern(uint32_t bits) {
     uint32_t loaded = load(bits), magnitude = loaded & MAGNITUDE;
     uint32_t subnormal = bits_of(float_of(magnitude) + 0.5f) - bits_of(0.5f);
     uint32_t normal = choose(magnitude == INFINITE, 0x7c00, (magnitude >> 13) - (112u << 10));
-    return (int32_t)(choose(below(magnitude, MIN_NORMAL), subnormal, normal) | (loaded & SIGN) >> 16);
+    uint32_t sign = (loaded & SIGN) >> 16;
+    return (int32_t)(choose(below(magnitude, MIN_NORMAL), subnormal, normal) | sign);
 }
 
-/* Defines `datapath_NAME`, which sets each `out[i]` to an expression of `x`, the bits of `in[i]`. */
+/* Defines `datapath_NAME`, which sets `out[i]` to an expression of `x`, the bits of `in[i]`. */
 #define PASS(name, expression)                                                                     \
     INLINE void name##_all(const uint32_t *in, uint32_t *restrict out, size_t n,                   \
                            const uint32_t *table) {                                                \
