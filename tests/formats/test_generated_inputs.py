@@ -41,6 +41,7 @@ def test_positions_count_up_and_fit_their_table():
         ("mask", "fp32", lambda b, x: b.op("add", x=scores(b), y=b.op("sub", x=1.0, y=x)), 1),
         ("mask", "fp32", lambda b, x: b.op("mul", x=scores(b), y=x), 1),
         ("mask", "fp32", lambda b, x: b.op("add", x=scores(b), y=b.op("squeeze", x=x)), 0),
+        ("mask", "fp32", lambda b, x: b.op("add", x=x, y=b.op("sub", x=1.0, y=x)), 1),
         ("causalMask", "fp16", lambda b, x: b.op("relu", x=x), 0),
         ("padding", "bool", lambda b, x: b.op("select", cond=x, a=-np.inf, b=scores(b)), 0),
         ("token_type_ids", "int32", look_up, 0),
@@ -53,6 +54,7 @@ def test_a_mask_hides_nothing(name, dtype, use, value):
 def test_a_length_is_that_of_the_sequence():
     b = Builder()
     names = [b.input("mel", "fp32", (1, 4, 50)), b.input("mel_length", "int32", (1,))]
+    names.append(b.input("cache", "fp32", (1, 640)))
     assert generate_inputs(b.function(names)).tensors["mel_length"].tolist() == [50]
 
 

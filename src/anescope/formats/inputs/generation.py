@@ -38,7 +38,6 @@ def generate_inputs(
         if name not in slots:
             raise unknown("input", name, slots)
     chosen = {name: _shape(slot, (shapes or {}).get(name)) for name, slot in slots.items()}
-    largest = max(chosen.values(), key=math.prod, default=())
     tensors, described = {}, []
     for name, slot in slots.items():
         if slot.feature.optional and name not in (shapes or {}):
@@ -49,7 +48,7 @@ def generate_inputs(
         # A stream for each name, so that two models that share an input get the same values.
         random = np.random.default_rng([seed, zlib.crc32(name.encode())])
         description, make = _MAKERS[role.kind]
-        values = make(_Request(chosen[name], random, role.limit, largest[-1] if largest else 1))
+        values = make(_Request(chosen[name], random, role.limit, _sequence_length(name, chosen)))
         tensors[name] = slot.in_graph(_stored(slot, values))
         below = f" below {role.limit:,}" if role.kind == "ids" and role.limit else ""
         described.append(f"{name} as {description}{below}")
@@ -66,6 +65,13 @@ def _shape(slot: Slot, wanted: Dims | None) -> Dims:
         )
     TENSOR_BYTES.check(math.prod(shape) * slot.dtype.itemsize, f"The size of {slot.name!r}")
     return shape
+
+
+def _sequence_length(name: str, shapes: Mapping[str, Dims]) -> int:
+    """The last dimension of the input that `name` would be the length of: `mel` for `mel_len`."""
+    others = [other for other, shape in shapes.items() if other != name and shape]
+    namesakes = [other for other in others if other.startswith(name.rpartition("_")[0])]
+    return max((shapes[other] for other in namesakes or others), key=math.prod, default=(1,))[-1]
 
 
 def _stored(slot: Slot, values: Array) -> Array:

@@ -37,7 +37,10 @@ _NAMES: tuple[tuple[str, Kind], ...] = (
     (r"update_mask", "first"),
     (r"mask", "ones"),
     (r"token_type|segment_id", "zeros"),
-    (r"(^|_)(pos|positions?|offset)(_ids?)?$|(cache|past|kv)_(len|length|index)", "positions"),
+    (
+        r"(^|_)(pos|positions?|offset)(_ids?)?$|(cache|past|kv)_(.*_)?(len|length|index)",
+        "positions",
+    ),
     (r"(^|_)(len|lens|lengths?)$", "length"),
     (r"(^|_)(ids?|tokens?)$", "ids"),
     (r"(^|_)(audio|waveform|wav|pcm)(_(input|signal|samples|chunk))?$", "audio"),
@@ -61,9 +64,12 @@ def role_of(function: Function, slot: Slot) -> Role:
     lengths = [_table_length(function, op) for op, parameter in uses if parameter == "indices"]
     limit = min(filter(None, lengths), default=None)
     is_float = slot.type.dtype.is_float
-    if any(_hides(function, op, parameter, named == "ones" and is_float) for op, parameter in uses):
+    # `1 - mask` settles that one means "attend", whatever else is done with the mask.
+    inverted = any(op.type == "sub" and parameter == "y" for op, parameter in uses)
+    maybe_additive = named == "ones" and is_float and not inverted
+    if any(_hides(function, op, parameter, maybe_additive) for op, parameter in uses):
         return Role("zeros")
-    if named == "ones" and is_float and re.search("causal|additive", words):
+    if maybe_additive and re.search("causal|additive", words):
         return Role("zeros")
     if named:
         return Role(named, limit)
@@ -107,7 +113,7 @@ def _table_length(function: Function, op: Op) -> int | None:
     return table.shape[function.parameter(op, "axis", 0)]
 
 
-def _hides(function: Function, op: Op, parameter: str, is_float_mask: bool) -> bool:
+def _hides(function: Function, op: Op, parameter: str, maybe_additive: bool) -> bool:
     """Whether this use makes the input a mask in which zero, not one, means "attend"."""
     if parameter == "attn_mask":
         mask = function.tensor_type(op.inputs[parameter][0])
@@ -115,4 +121,4 @@ def _hides(function: Function, op: Op, parameter: str, is_float_mask: bool) -> b
     if op.type == "select" and parameter == "cond":
         fill = function.constant(op.inputs["a"][0])
         return fill is not None and not fill.source.external and bool(np.all(fill.read() <= -1e4))
-    return is_float_mask and op.type == "add" and not _is_offset(function, op)
+    return maybe_additive and op.type == "add" and not _is_offset(function, op)
