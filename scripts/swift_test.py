@@ -10,11 +10,11 @@ It needs Swift 5.9 or later on the PATH, or in DIR: see docs/device.md.
 """
 
 import argparse
+import json
 import shutil
 import subprocess
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -67,8 +67,18 @@ def run(work: Path, chroot: Path | None, update_fixture: bool) -> None:
     examples.assert_as_planted(results)
     print(f"Python reads the results of {len(results.cases)} cases: ok")
     if update_fixture:
-        hardware = replace(results.hardware, name="Stand-in Core ML")
-        examples.FIXTURE.write_text(replace(results, hardware=hardware).dumps(), encoding="utf-8")
+        keep(attachments)
+
+
+def keep(attachments: Path) -> None:
+    """Swift's own JSON in one file, untouched by our reader, and named for what it is."""
+    files = [file for file in attachments.iterdir() if file.name != "manifest.json"]
+    parts = [json.loads(file.read_bytes()) for file in files]
+    cases = sorted((case for part in parts for case in part["cases"]), key=lambda c: c["name"])
+    hardware = {**parts[0]["hardware"], "name": "Stand-in Core ML"}
+    examples.FIXTURE.write_text(
+        json.dumps({**parts[0], "hardware": hardware, "cases": cases}) + "\n"
+    )
 
 
 def main() -> None:

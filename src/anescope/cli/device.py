@@ -16,6 +16,7 @@ from anescope.files import require_writable, write_text
 
 if TYPE_CHECKING:
     from anescope.apple.device.project import Project
+    from anescope.apple.device.results import Results
 
 _PROJECT_OPTIONS = (
     click.argument("models", nargs=-1, required=True, metavar="MODEL...", type=options.PATH),
@@ -145,21 +146,14 @@ def run(
       anescope device run Bench --simulator
     """
     from anescope.apple.device import xcode
-    from anescope.apple.device.config import read_project
-    from anescope.report import device as report
-    from anescope.validation.op_models import score_suite
 
     bench = xcode.prepare(wanted, simulator=simulator, team=team, timeout_s=timeout)
     require_writable(destination, force=output.force)
     with tempfile.TemporaryDirectory(prefix="anescope-") as scratch:
-        folder = _existing_project(given) or _write(Path(scratch, "Bench"), **given).path
-        outputs = read_project(folder).print_output
-        measured = xcode.run_project(folder, bench)
+        built = _existing_project(given) or _write(Path(scratch, "Bench"), **given)
+        measured = xcode.run_project(built, bench)
     write_text(destination, measured.dumps(), force=output.force)
-    score = score_suite(measured)
-    view = report.show(measured, destination, outputs=outputs, score=score)
-    output.emit(view, report.to_json(measured, destination, score))
-    return int(measured.failed)
+    return _report(output, measured, destination, outputs=built.config.print_output, saved=True)
 
 
 @device.command()
@@ -177,12 +171,16 @@ def results(output: Output, file: Path, outputs: bool) -> int:
       anescope device results Bench/fastlane/test_output/results --json -
     """
     from anescope.apple.device import read_results
+
+    return _report(output, read_results(file), file, outputs=outputs, saved=False)
+
+
+def _report(output: Output, measured: Results, file: Path, *, outputs: bool, saved: bool) -> int:
     from anescope.report import device as report
     from anescope.validation.op_models import score_suite
 
-    measured = read_results(file)
     score = score_suite(measured)
-    view = report.show(measured, outputs=outputs, score=score)
+    view = report.show(measured, file if saved else None, outputs=outputs, score=score)
     output.emit(view, report.to_json(measured, file, score))
     return int(measured.failed)
 
@@ -213,8 +211,9 @@ def _write(
     return write_project(jobs, folder, chosen, bundle_prefix=bundle_prefix, force=force)
 
 
-def _existing_project(given: dict[str, Any]) -> Path | None:
-    from anescope.apple.device.project import is_project
+def _existing_project(given: dict[str, Any]) -> Project | None:
+    from anescope.apple.device.config import read_project
+    from anescope.apple.device.project import Project, is_project
 
     folder, *others = given["models"]
     if not is_project(folder):
@@ -224,4 +223,4 @@ def _existing_project(given: dict[str, Any]) -> Path | None:
         raise InputError(
             f"{folder} is a project, which runs as it is; to change it, edit its config.json."
         )
-    return folder
+    return Project(folder, read_project(folder), ())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,8 @@ _SHOWN_VALUES = 100
 
 def show_project(project: Project) -> View:
     config = project.config
-    yield text(f"Wrote {project.path} with {count(len(config.cases), 'case')}.\n", "bold")
+    yield text(f"Wrote {project.path} with {count(len(config.cases), 'case')}.", "bold")
+    yield Text()
     yield table(
         ["case", "inputs", ">steps"],
         (
@@ -94,7 +95,7 @@ def show(
     score: SuiteScore | None = None,
 ) -> View:
     runs = [(case, run) for case in results.cases for run in case.runs]
-    tally = Counter(run.status for _, run in runs)
+    tally: Counter[str] = Counter(run.status for _, run in runs)
     words = {"error": "could not run", "unchecked": "had nothing to compare"}
     verdict = ", ".join(f"{tally[s]} {words.get(s, s)}" for s in _STYLES if tally[s])
     yield text(
@@ -103,7 +104,7 @@ def show(
     )
     for case, run in runs:
         if run.failures:
-            yield text(f"\n{case.name} on {run.compute_units}", "bold red")
+            yield Text("\n") + text(f"{case.name} on {run.compute_units}", "bold red")
             yield from (Padding(text(line), (0, 0, 0, 2), expand=False) for line in run.failures)
     # The operator suite's timings are mostly those of its ballast, so its score takes their place.
     yield from show_score(score) if score else _measurements(runs)
@@ -111,7 +112,8 @@ def show(
         yield from _outputs(runs)
     yield from _notes(results.notes)
     if saved:
-        yield text(f"\nSaved {saved}; `check --recording` and `profile --plan` read it.")
+        yield Text()
+        yield text(f"Saved {saved}; `check --recording` and `profile --plan` read it.")
 
 
 def _measurements(runs: Sequence[tuple[CaseResult, Run]]) -> View:
@@ -210,7 +212,7 @@ def _outputs(runs: Iterable[tuple[CaseResult, Run]]) -> View:
             yield fields(rows)
 
 
-def _notes(notes: Sequence[str]) -> Iterator[Any]:
+def _notes(notes: Sequence[str]) -> View:
     if notes:
         yield Text()
         yield fields(("note", note) for note in notes)

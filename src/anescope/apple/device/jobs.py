@@ -121,7 +121,7 @@ def _given_outputs(
 def _labelled(function: Function, arrays: Mapping[str, Any]) -> Mapping[str, Any]:
     """A file has a classifier's probabilities in the order of its labels, but not the labels."""
     name = function.signature.predicted_probabilities
-    if name not in arrays:
+    if name is None or name not in arrays:
         return arrays
     classify = function.producers[name]
     classes = function.constant(classify.inputs["classes"][0])

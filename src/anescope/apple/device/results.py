@@ -147,6 +147,8 @@ class CaseResult:
 class Results:
     hardware: Hardware
     cases: tuple[CaseResult, ...]
+    input_notes: tuple[str, ...] = ()
+    """How the inputs came about, where the Mac that ran the tests knew it."""
     format: str = FORMAT
     format_version: int = FORMAT_VERSION
 
@@ -160,6 +162,7 @@ class Results:
         runs = [run for case in self.cases for run in case.runs]
         if {"serious", "critical"} & {s for r in runs for s in (r.thermal_before, r.thermal_after)}:
             notes.append("The device was hot enough to slow down; let it cool and run again.")
+        notes += self.input_notes
         notes += [f"No compute plan: {run.plan_error}" for run in runs if run.plan_error]
         notes += [f"{case.name}: {note}" for case in self.cases for note in case.notes]
         return tuple(dict.fromkeys(notes))

@@ -16,9 +16,9 @@ from pathlib import Path
 from anescope.apple import host
 from anescope.apple.child import ChildError, Finished, run_program
 from anescope.apple.device import devices
-from anescope.apple.device.config import Case, Config, read_project
+from anescope.apple.device.config import Case, Config
 from anescope.apple.device.devices import Phone
-from anescope.apple.device.project import SCHEME, SPEC_NAME
+from anescope.apple.device.project import SCHEME, SPEC_NAME, Project
 from anescope.apple.device.results import CaseResult, Results, Run, read_attachments
 from anescope.apple.device.signing import UNSIGNED, Signing, device_signing
 from anescope.errors import AnescopeError, UnavailableError
@@ -77,18 +77,17 @@ def prepare(
     return Bench(phone, signing, timeout_s)
 
 
-def run_project(project: Path, bench: Bench) -> Results:
-    config = read_project(project)
+def run_project(project: Project, bench: Bench) -> Results:
     # Build products and result bundles may record the command line, so they do not outlive the run.
     with tempfile.TemporaryDirectory(prefix="anescope-") as scratch:
-        session = _Session(project.absolute(), bench, Path(scratch))
+        session = _Session(project.path.absolute(), bench, Path(scratch))
         try:
             session.build()
-            results = session.test_all(config)
+            results = session.test_all(project.config)
         finally:
             session.save_log()
     named = replace(results.hardware, name=bench.phone.model or bench.phone.name)
-    return replace(results, hardware=named)
+    return replace(results, hardware=named, input_notes=project.notes)
 
 
 class _Session:

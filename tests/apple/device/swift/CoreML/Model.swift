@@ -34,7 +34,9 @@ public struct MLModelDescription {
 public final class MLState {
     let total = MLMultiArray(Array(repeating: 0, count: 6), shape: [2, 3], .float16)
 
-    public func withMultiArray<R>(for name: String, _ body: (MLMultiArray) throws -> R) rethrows -> R {
+    public func withMultiArray<R>(for name: String, _ body: (MLMultiArray) throws -> R) rethrows
+        -> R
+    {
         precondition(name == "runningTotal")
         return try body(total)
     }
@@ -61,7 +63,8 @@ public final class MLModel {
         kind = try behaviour(of: url)
         self.configuration = configuration
         if kind == "unloadable" { throw Refusal(errorDescription: "The stand-in refuses to load.") }
-        let input = MLFeatureDescription(name: "input_x", type: kind == "image" ? .image : .multiArray)
+        let input = MLFeatureDescription(
+            name: "input_x", type: kind == "image" ? .image : .multiArray)
         let state = MLFeatureDescription(name: "runningTotal", type: .state)
         modelDescription = MLModelDescription(
             inputDescriptionsByName: [input.name: input],
@@ -70,7 +73,9 @@ public final class MLModel {
 
     public func makeState() -> MLState { MLState() }
 
-    public func prediction(from input: MLFeatureProvider, using state: MLState) throws -> MLFeatureProvider {
+    public func prediction(from input: MLFeatureProvider, using state: MLState) throws
+        -> MLFeatureProvider
+    {
         let x = input.featureValue(for: "input_x")!.multiArrayValue!
         state.total.values = zip(state.total.values, x.values).map(+)
         return try output(state.total.values, like: x)
@@ -89,7 +94,9 @@ public final class MLModel {
 
     private func output(_ values: [Double], like x: MLMultiArray) throws -> MLFeatureProvider {
         let array = MLMultiArray(values, shape: x.shape.map(\.intValue), .float16)
-        return try MLDictionaryFeatureProvider(dictionary: ["outY": MLFeatureValue(multiArray: array)])
+        return try MLDictionaryFeatureProvider(dictionary: [
+            "outY": MLFeatureValue(multiArray: array)
+        ])
     }
 
     /// The image itself, and its red, green and blue planes as a tensor.
@@ -97,13 +104,15 @@ public final class MLModel {
         var values: [Double] = []
         for byte in [2, 1, 0] {
             for pixel in 0..<image.height * image.width {
-                let offset = pixel / image.width * image.bytesPerRow + pixel % image.width * 4 + byte
+                let offset =
+                    pixel / image.width * image.bytesPerRow + pixel % image.width * 4 + byte
                 values.append(Double(image.memory.load(fromByteOffset: offset, as: UInt8.self)))
             }
         }
         let planes = MLMultiArray(values, shape: [1, 3, image.height, image.width], .float32)
         return try MLDictionaryFeatureProvider(dictionary: [
-            "planes": MLFeatureValue(multiArray: planes), "picture": MLFeatureValue(pixelBuffer: image),
+            "planes": MLFeatureValue(multiArray: planes),
+            "picture": MLFeatureValue(pixelBuffer: image),
         ])
     }
 

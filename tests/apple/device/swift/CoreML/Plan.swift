@@ -49,7 +49,9 @@ public struct MLComputePlan {
             .init(operatorName: "const", outputs: [.init(name: "outY_y")]),
             .init(operatorName: "ios18.mul", outputs: [.init(name: "outY")]),
         ])
-        let functions = [configuration.functionName ?? "main": MLModelStructure.Program.Function(block: block)]
+        let functions = [
+            configuration.functionName ?? "main": MLModelStructure.Program.Function(block: block)
+        ]
         let devices: [MLComputeDevice] =
             configuration.computeUnits == .cpuOnly ? [.cpu(0)] : [.neuralEngine(0), .cpu(0)]
         return MLComputePlan(
@@ -57,7 +59,13 @@ public struct MLComputePlan {
             usage: DeviceUsage(preferred: devices[0], supported: devices))
     }
 
-    public func deviceUsage(for operation: MLModelStructure.Program.Operation) -> DeviceUsage? { usage }
-    public func deviceUsage(for layer: MLModelStructure.NeuralNetwork.Layer) -> DeviceUsage? { usage }
-    public func estimatedCost(of operation: MLModelStructure.Program.Operation) -> Cost? { Cost(weight: 1) }
+    public func deviceUsage(for operation: MLModelStructure.Program.Operation) -> DeviceUsage? {
+        usage
+    }
+    public func deviceUsage(for layer: MLModelStructure.NeuralNetwork.Layer) -> DeviceUsage? {
+        usage
+    }
+    public func estimatedCost(of operation: MLModelStructure.Program.Operation) -> Cost? {
+        Cost(weight: 1)
+    }
 }

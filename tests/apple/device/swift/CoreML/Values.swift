@@ -104,5 +104,7 @@ public final class MLDictionaryFeatureProvider: MLFeatureProvider {
     public init(dictionary: [String: Any]) throws { values = dictionary }
 
     public var featureNames: Set<String> { Set(values.keys) }
-    public func featureValue(for name: String) -> MLFeatureValue? { values[name] as? MLFeatureValue }
+    public func featureValue(for name: String) -> MLFeatureValue? {
+        values[name] as? MLFeatureValue
+    }
 }

@@ -47,7 +47,8 @@ public func CVPixelBufferLockBaseAddress(_ buffer: CVPixelBuffer, _ flags: CVPix
     buffer.locks += 1
 }
 
-public func CVPixelBufferUnlockBaseAddress(_ buffer: CVPixelBuffer, _ flags: CVPixelBufferLockFlags) {
+public func CVPixelBufferUnlockBaseAddress(_ buffer: CVPixelBuffer, _ flags: CVPixelBufferLockFlags)
+{
     buffer.locks -= 1
 }
 

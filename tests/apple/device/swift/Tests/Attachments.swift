@@ -1,4 +1,4 @@
-// Linux's XCTest has no attachments. These land in ATTACHMENTS, as `xcresulttool export` lays them out.
+// Linux's XCTest has no attachments. These go to ATTACHMENTS, as if xcresulttool exported them.
 import XCTest
 
 final class XCTAttachment {

@@ -1,7 +1,9 @@
 import CoreVideo
 import XCTest
 
-private func tensor(_ values: [Double], _ shape: [Int]? = nil, _ type: ElementType = .float32) -> Tensor {
+private func tensor(_ values: [Double], _ shape: [Int]? = nil, _ type: ElementType = .float32)
+    -> Tensor
+{
     try! Tensor(type, shape: shape ?? [values.count]) { values[$0] }
 }
 
@@ -10,10 +12,14 @@ private func compare(_ actual: Tensor?, _ expected: Tensor) -> Comparison {
 }
 
 private func npy(_ header: String, _ payload: [UInt8]) -> Data {
-    Data([0x93] + Array("NUMPY".utf8) + [1, 0, UInt8(header.utf8.count), 0] + Array(header.utf8) + payload)
+    Data(
+        [0x93] + Array("NUMPY".utf8) + [1, 0, UInt8(header.utf8.count), 0] + Array(header.utf8)
+            + payload)
 }
 
-private func config(_ settings: String, type: String = "float16", prefix: String = "") throws -> Config {
+private func config(_ settings: String, type: String = "float16", prefix: String = "") throws
+    -> Config
+{
     let json = """
         \(prefix){\(settings) "cases": [{"name": "m", "model": "m", "steps": [{"inputs": {"a_b": "f"}}],
         "inputs": [{"name": "a_b", "shape": [1], "type": "\(type)"}]}]}
@@ -22,7 +28,9 @@ private func config(_ settings: String, type: String = "float16", prefix: String
 }
 
 final class LogicTests: XCTestCase {
-    private func assertFails<T>(_ body: @autoclosure () throws -> T, saying words: String, line: UInt = #line) {
+    private func assertFails<T>(
+        _ body: @autoclosure () throws -> T, saying words: String, line: UInt = #line
+    ) {
         XCTAssertThrowsError(try body(), line: line) {
             XCTAssert($0.localizedDescription.contains(words), $0.localizedDescription, line: line)
         }
@@ -71,7 +79,9 @@ final class LogicTests: XCTestCase {
         assertFails(try TensorFile.parse(npy(header, [0, 0x3C]), name: "t"), saying: "truncated")
         let fortran = header.replacingOccurrences(of: "False", with: "True")
         assertFails(try TensorFile.parse(npy(fortran, [0, 0, 0, 0]), name: "t"), saying: "C order")
-        assertFails(try TensorFile.parse(Data("version https://git".utf8), name: "t"), saying: "not an .npy")
+        assertFails(
+            try TensorFile.parse(Data("version https://git".utf8), name: "t"), saying: "not an .npy"
+        )
     }
 
     func testEveryPixelFormatSurvivesARoundTrip() throws {
@@ -84,7 +94,9 @@ final class LogicTests: XCTestCase {
         for (format, image) in images {
             XCTAssertEqual(try Pixels.tensor(of: Pixels.buffer(of: image, format: format)), image)
         }
-        assertFails(try Pixels.buffer(of: colour, format: kCVPixelFormatType_OneComponent8), saying: "[2, 3, 3]")
+        assertFails(
+            try Pixels.buffer(of: colour, format: kCVPixelFormatType_OneComponent8),
+            saying: "[2, 3, 3]")
     }
 
     func testLatency() {
@@ -106,9 +118,11 @@ final class LogicTests: XCTestCase {
     }
 
     func testTheKeysOfPyTorchsTestApp() throws {
-        let keys = #""input_dims": "1,3,4,5", "input_type": "float", "iter": 7, "iterations": 9, "print_output": true,"#
+        let keys =
+            #""input_dims": "1,3,4,5", "input_type": "float", "iter": 7, "iterations": 9, "print_output": true,"#
         let read = try config(keys, prefix: "\u{FEFF}")
-        XCTAssertEqual(read.cases[0].inputs, [InputSpec(name: "a_b", shape: [1, 3, 4, 5], type: .float32)])
+        XCTAssertEqual(
+            read.cases[0].inputs, [InputSpec(name: "a_b", shape: [1, 3, 4, 5], type: .float32)])
         XCTAssertEqual(read.cases[0].steps[0].inputs, ["a_b": "f"])
         XCTAssertEqual(read.iterations, 7)
         XCTAssert(read.printOutput)

@@ -33,7 +33,8 @@ final class Session: ObservableObject {
             let result = await benchmark.run(testCase)
             results.cases.append(result)
         }
-        let file = FileManager.default.temporaryDirectory.appendingPathComponent("device-results.json")
+        let file = FileManager.default.temporaryDirectory.appendingPathComponent(
+            "device-results.json")
         try results.json().write(to: file, options: .atomic)
         resultsFile = file
         show("\nDone. Share the results, and read them with `anescope device results`.")

@@ -9,7 +9,8 @@ protocol Backend {
     /// Writes a compiled model at `destination`.
     func compile(_ model: URL, to destination: URL) throws
     func load(_ compiled: URL, for testCase: Case, on units: ComputeUnits) throws -> LoadedModel
-    func plan(_ compiled: URL, for testCase: Case, on units: ComputeUnits) async throws -> [PlannedOp]
+    func plan(_ compiled: URL, for testCase: Case, on units: ComputeUnits) async throws
+        -> [PlannedOp]
 }
 
 protocol LoadedModel {

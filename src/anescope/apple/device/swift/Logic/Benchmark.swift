@@ -46,7 +46,8 @@ struct Benchmark {
             }
         } catch {
             for units in config.computeUnits.dropFirst(result.runs.count) {
-                let run = Run(computeUnits: units, status: .error, error: error.localizedDescription)
+                let run = Run(
+                    computeUnits: units, status: .error, error: error.localizedDescription)
                 result.runs.append(run)
                 describe(run)
             }
@@ -84,7 +85,9 @@ struct Benchmark {
         var run = Run(computeUnits: units, thermalBefore: backend.thermalState)
         let memory = MemoryWatch { backend.footprintBytes }
         do {
-            func load() throws -> LoadedModel { try backend.load(compiled, for: testCase, on: units) }
+            func load() throws -> LoadedModel {
+                try backend.load(compiled, for: testCase, on: units)
+            }
             run.coldLoadMs = try autoreleasepool { try timed(load).ms }
             let (model, warmLoadMs) = try timed(load)
             run.warmLoadMs = warmLoadMs
@@ -92,7 +95,9 @@ struct Benchmark {
             run.predictionsMs = try time(model, given)
             withExtendedLifetime(model) { memory.sample() }
             let comparisons = run.steps.flatMap(\.comparisons)
-            if !comparisons.isEmpty { run.status = comparisons.allSatisfy(\.passed) ? .passed : .failed }
+            if !comparisons.isEmpty {
+                run.status = comparisons.allSatisfy(\.passed) ? .passed : .failed
+            }
         } catch {
             (run.status, run.error) = (.error, error.localizedDescription)
         }
@@ -100,7 +105,9 @@ struct Benchmark {
         run.thermalAfter = backend.thermalState
         do {
             // Last, because planning compiles the model too, and would warm the cache.
-            if run.coldLoadMs != nil { run.plan = try await backend.plan(compiled, for: testCase, on: units) }
+            if run.coldLoadMs != nil {
+                run.plan = try await backend.plan(compiled, for: testCase, on: units)
+            }
         } catch {
             run.planError = error.localizedDescription
         }
@@ -118,7 +125,8 @@ struct Benchmark {
             let outputs = step.outputs
             step.comparisons = wanted.sorted { $0.key < $1.key }.map { name, tensor in
                 Comparison(
-                    output: name, actual: outputs[name], expected: tensor, tolerance: given.tolerance)
+                    output: name, actual: outputs[name], expected: tensor,
+                    tolerance: given.tolerance)
             }
             return step
         }
@@ -148,7 +156,8 @@ struct Benchmark {
             log("    peak memory \(peak / 1_000_000) MB, thermal state \(thermal)")
         }
         if let placed = run.plan?.compactMap(\.device) {
-            log("    \(placed.filter { $0 == "ANE" }.count) of \(placed.count) ops on the Neural Engine")
+            let onEngine = placed.filter { $0 == "ANE" }.count
+            log("    \(onEngine) of \(placed.count) ops on the Neural Engine")
         }
         for step in run.steps where config.printOutput {
             for (name, tensor) in step.outputs.sorted(by: { $0.key < $1.key }) {

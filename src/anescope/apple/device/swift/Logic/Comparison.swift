@@ -21,7 +21,8 @@ struct Comparison: Encodable {
             return
         }
         // Core ML has no scalars, and gives legacy networks' outputs leading axes of length one.
-        guard actual.shape.drop(while: { $0 == 1 }) == expected.shape.drop(while: { $0 == 1 }) else {
+        guard actual.shape.drop(while: { $0 == 1 }) == expected.shape.drop(while: { $0 == 1 })
+        else {
             message = "'\(output)' has shape \(actual.shape); expected \(expected.shape)."
             return
         }
@@ -30,7 +31,8 @@ struct Comparison: Encodable {
         let amount = error.isFinite ? "off by \(spell(100 * error))%" : "not finite where expected"
         message = "'\(output)' is \(amount) (tolerance \(spell(100 * tolerance))%)"
         if let element {
-            message += "; its worst element, \(element.index), is \(spell(element.actual, digits: 6))"
+            message +=
+                "; its worst element, \(element.index), is \(spell(element.actual, digits: 6))"
             message += " and should be \(spell(element.expected, digits: 6))"
         }
         message += "."

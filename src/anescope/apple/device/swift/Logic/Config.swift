@@ -81,15 +81,20 @@ struct Config {
 
     private static func decode(_ json: Data) throws -> Stored {
         func place(_ path: [CodingKey]) -> String { path.map(\.stringValue).joined(separator: ".") }
+        func wrong(_ context: DecodingError.Context) -> Failure {
+            let subject = context.codingPath.isEmpty ? "the text" : place(context.codingPath)
+            return Failure("In config.json, \(subject) is wrong: \(context.debugDescription)")
+        }
         let decoder = JSONDecoder()
         decoder.keyDecodingStrategy = .convertFromSnakeCase
         do {
             return try decoder.decode(Stored.self, from: json)
         } catch DecodingError.keyNotFound(let key, let context) {
             throw Failure("In config.json, \(place(context.codingPath + [key])) is missing.")
-        } catch DecodingError.typeMismatch(_, let context), DecodingError.dataCorrupted(let context) {
-            let subject = context.codingPath.isEmpty ? "the text" : place(context.codingPath)
-            throw Failure("In config.json, \(subject) is wrong: \(context.debugDescription)")
+        } catch DecodingError.typeMismatch(_, let context) {
+            throw wrong(context)
+        } catch DecodingError.dataCorrupted(let context) {
+            throw wrong(context)
         }
     }
 
@@ -101,7 +106,9 @@ struct Config {
         }
         var edited = given
         let count = given.inputs.count
-        let shapes = parts(stored.inputDims, ";").map { dims in parts(dims, ",").map { Int($0) ?? 0 } }
+        let shapes = parts(stored.inputDims, ";").map { dims in
+            parts(dims, ",").map { Int($0) ?? 0 }
+        }
         var types = parts(stored.inputType, ";").map { InputType(spelling: $0) }
         if types.count == 1 { types = Array(repeating: types[0], count: count) }
         guard [0, count].contains(shapes.count), [0, count].contains(types.count),
@@ -113,7 +120,8 @@ struct Config {
         }
         for (index, spec) in given.inputs.enumerated() {
             if !shapes.isEmpty {
-                edited.inputs[index].shape = spec.type == .image ? pixels(shapes[index]) : shapes[index]
+                edited.inputs[index].shape =
+                    spec.type == .image ? pixels(shapes[index]) : shapes[index]
             }
             if !types.isEmpty, spec.type != .image, let type = types[index] {
                 edited.inputs[index].type = type

@@ -83,7 +83,8 @@ struct Tensor: Codable, Equatable {
     }
 
     /// Calls `body` with each element's position in C order and its offset by `strides`.
-    static func visit(_ shape: [Int], _ strides: [Int], _ body: (Int, Int) throws -> Void) rethrows {
+    static func visit(_ shape: [Int], _ strides: [Int], _ body: (Int, Int) throws -> Void) rethrows
+    {
         var index = shape.map { _ in 0 }
         var offset = 0
         for position in 0..<shape.reduce(1, *) {

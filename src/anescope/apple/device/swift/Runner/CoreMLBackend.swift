@@ -15,14 +15,19 @@ struct CoreMLBackend: Backend {
         return CoreMLModel(model, testCase)
     }
 
-    func plan(_ compiled: URL, for testCase: Case, on units: ComputeUnits) async throws -> [PlannedOp] {
+    func plan(_ compiled: URL, for testCase: Case, on units: ComputeUnits) async throws
+        -> [PlannedOp]
+    {
         guard #available(iOS 17.4, macOS 14.4, *) else { throw Failure("It needs iOS 17.4.") }
         let plan = try await MLComputePlan.load(
             contentsOf: compiled, configuration: configuration(testCase, units))
-        return PlanReader(plan: plan, function: testCase.function ?? "main").ops(in: plan.modelStructure)
+        return PlanReader(plan: plan, function: testCase.function ?? "main").ops(
+            in: plan.modelStructure)
     }
 
-    private func configuration(_ testCase: Case, _ units: ComputeUnits) throws -> MLModelConfiguration {
+    private func configuration(_ testCase: Case, _ units: ComputeUnits) throws
+        -> MLModelConfiguration
+    {
         let configuration = MLModelConfiguration()
         switch units {
         case .cpu: configuration.computeUnits = .cpuOnly

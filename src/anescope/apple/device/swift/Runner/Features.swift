@@ -25,7 +25,8 @@ enum Features {
         else {
             throw Failure("The input '\(description.name)' cannot have the type \(type.rawValue).")
         }
-        let array = try MLMultiArray(shape: tensor.shape.map { NSNumber(value: $0) }, dataType: dataType)
+        let array = try MLMultiArray(
+            shape: tensor.shape.map { NSNumber(value: $0) }, dataType: dataType)
         try fill(array, with: tensor)
         return MLFeatureValue(multiArray: array)
     }
@@ -65,7 +66,9 @@ enum Features {
         let type = try elementType(of: array)
         let shape = array.shape.map(\.intValue)
         return array.withUnsafeBytes { (bytes: UnsafeRawBufferPointer) -> Tensor in
-            guard let base = bytes.baseAddress else { return Tensor(type: type, shape: shape, data: Data()) }
+            guard let base = bytes.baseAddress else {
+                return Tensor(type: type, shape: shape, data: Data())
+            }
             return Tensor(type, shape: shape, from: base, strides: array.strides.map(\.intValue))
         }
     }

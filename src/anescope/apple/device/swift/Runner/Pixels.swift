@@ -14,7 +14,8 @@ enum Pixels {
         }
 
         func shape(_ buffer: CVPixelBuffer) -> [Int] {
-            [CVPixelBufferGetHeight(buffer), CVPixelBufferGetWidth(buffer)] + (width == 1 ? [] : [3])
+            [CVPixelBufferGetHeight(buffer), CVPixelBufferGetWidth(buffer)]
+                + (width == 1 ? [] : [3])
         }
     }
 
@@ -34,12 +35,14 @@ enum Pixels {
         }
         guard let buffer = made, let layout = layouts[format], layout.shape(buffer) == tensor.shape
         else {
-            throw Failure("A tensor of shape \(tensor.shape) does not make the model's kind of image.")
+            throw Failure(
+                "A tensor of shape \(tensor.shape) does not make the model's kind of image.")
         }
         try withBase(of: buffer, []) { base in
             // Opaque, where there is an alpha channel.
             memset(base, 255, CVPixelBufferGetBytesPerRow(buffer) * tensor.shape[0])
-            try tensor.write(to: base + layout.red, as: layout.type, strides: layout.strides(buffer))
+            try tensor.write(
+                to: base + layout.red, as: layout.type, strides: layout.strides(buffer))
         }
         return buffer
     }

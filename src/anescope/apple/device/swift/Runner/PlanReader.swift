@@ -28,7 +28,8 @@ struct PlanReader {
             let type = op.operatorName
             if type == "const" || type.contains("constexpr_") { continue }
             let cost = plan.estimatedCost(of: op)?.weight
-            found.append(planned(op.outputs.first?.name ?? "", type, plan.deviceUsage(for: op), cost: cost))
+            found.append(
+                planned(op.outputs.first?.name ?? "", type, plan.deviceUsage(for: op), cost: cost))
             found += op.blocks.flatMap { ops(in: $0) }
         }
         return found

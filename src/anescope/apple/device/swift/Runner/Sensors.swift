@@ -16,7 +16,8 @@ enum Sensors {
             let system = "not iOS"
         #endif
         let simulated = process.environment["SIMULATOR_MODEL_IDENTIFIER"]
-        return Hardware(identifier: simulated ?? machine, system: system, simulator: simulated != nil)
+        return Hardware(
+            identifier: simulated ?? machine, system: system, simulator: simulated != nil)
     }
 
     #if canImport(Darwin)

@@ -8,11 +8,14 @@ final class ModelTests: XCTestCase {
         let root = environment["ANESCOPE_PROJECT"].map { URL(fileURLWithPath: $0) }
         let first = environment["ANESCOPE_FIRST_CASE"].flatMap { Int($0) } ?? 0
         let backend = CoreMLBackend()
-        let benchmark = try Benchmark(root: root ?? Bundle.main.bundleURL, backend: backend) { print($0) }
+        let benchmark = try Benchmark(root: root ?? Bundle.main.bundleURL, backend: backend) {
+            print($0)
+        }
         try await attach(Results(hardware: backend.hardware), number: 0)
         for (index, testCase) in benchmark.config.cases.enumerated().dropFirst(first) {
             let result = await benchmark.run(testCase)
-            try await attach(Results(hardware: backend.hardware, cases: [result]), number: index + 1)
+            try await attach(
+                Results(hardware: backend.hardware, cases: [result]), number: index + 1)
             for run in result.runs {
                 run.failures.forEach { XCTFail("\(result.name) on \(run.computeUnits): \($0)") }
             }
@@ -21,7 +24,8 @@ final class ModelTests: XCTestCase {
 
     @MainActor
     private func attach(_ results: Results, number: Int) throws {
-        let attachment = XCTAttachment(data: try results.json(), uniformTypeIdentifier: "public.json")
+        let attachment = XCTAttachment(
+            data: try results.json(), uniformTypeIdentifier: "public.json")
         attachment.name = Results.name + String(format: "-%05ld", number)
         attachment.lifetime = .keepAlways
         add(attachment)
