@@ -1,0 +1,109 @@
+"""Assertions for a model's test suite, and the pytest plugin that offers them as fixtures.
+
+pytest imports this module at every start, so the rest of anescope waits for the first assertion.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pytest
+
+    from anescope.diagnosis.check import Check
+    from anescope.files import StrPath
+    from anescope.formats.inputs import Inputs
+    from anescope.graph import Model
+    from anescope.profiling.profile import Profile
+    from anescope.report.terminal import View
+
+__all__ = ["assert_accurate", "assert_on_engine"]
+
+
+def assert_accurate(model: Model | StrPath, inputs: Inputs = None, **options: Any) -> Check:
+    """Fail with `check`'s report if the model is faulty. The options are `anescope.check`'s."""
+    __tracebackhide__ = True
+    from anescope.diagnosis.check import check
+    from anescope.report.check import show
+
+    result = check(model, inputs, **options)
+    if result.verdict == "faulty":
+        raise _failure(show(result))
+    return result
+
+
+def assert_on_engine(
+    model: Model | StrPath,
+    *,
+    min_share: float = 0.5,
+    max_interruptions: int = 0,
+    max_latency_ms: float | None = None,
+    **options: Any,
+) -> Profile:
+    """Fail with `profile`'s report unless the model stays on the Neural Engine.
+
+    `min_share` is the fraction of ops that must run there. Ops at the start or the end, such as an
+    embedding's look-up, count against it but are not interruptions. The latency is the predicted
+    one. The other options are `anescope.profile`'s; unless they say otherwise, the plan is
+    predicted, so that a test gives one answer on every machine.
+    """
+    __tracebackhide__ = True
+    from anescope.phrases import count, number, percent
+    from anescope.profiling.profile import profile
+    from anescope.report.profile import show
+    from anescope.report.terminal import text
+
+    result = profile(model, **{"predict": options.get("plan") is None, **options})
+    share = sum(op.device == "ANE" for op in result.ops) / max(len(result.ops), 1)
+    missed = []
+    if share < min_share:
+        missed.append(
+            f"{percent(share)} of ops are on the Neural Engine, not {percent(min_share)}."
+        )
+    if (found := len(result.interruptions.ranked)) > max_interruptions:
+        missed.append(f"It has {count(found, 'interruption')}; {max_interruptions} are allowed.")
+    if max_latency_ms is not None and not (result.latency and result.latency.ms <= max_latency_ms):
+        latency = f"{number(result.latency.ms)} ms" if result.latency else "unknown"
+        missed.append(f"The predicted latency is {latency}; {max_latency_ms} ms are allowed.")
+    if missed:
+        raise _failure([*map(text, missed), "", *show(result)])
+    return result
+
+
+def _failure(view: View) -> AssertionError:
+    from anescope.report.terminal import to_text
+
+    return AssertionError(to_text(view).rstrip())
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("anescope")
+    for name, default in (("chip", "m4"), ("os", "macos27")):
+        described = f"The {name} that anescope's fixtures assume. Default: {default}."
+        group.addoption(f"--anescope-{name}", help=described)
+        parser.addini(f"anescope_{name}", described, default=default)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """The fixtures are made here, so that this module can be used without pytest."""
+    import pytest
+
+    target = {
+        name: config.getoption(f"anescope_{name}") or config.getini(f"anescope_{name}")
+        for name in ("chip", "os")
+    }
+
+    class Fixtures:
+        @pytest.fixture(name="assert_accurate", scope="session")
+        def accurate(self) -> Callable[..., Check]:
+            """`anescope.testing.assert_accurate`, for the configured chip and system."""
+            return partial(assert_accurate, **target)
+
+        @pytest.fixture(name="assert_on_engine", scope="session")
+        def on_engine(self) -> Callable[..., Profile]:
+            """`anescope.testing.assert_on_engine`, for the configured chip and system."""
+            return partial(assert_on_engine, **target)
+
+    config.pluginmanager.register(Fixtures(), "anescope-fixtures")
