@@ -70,7 +70,7 @@ def trace_invalid(
     the proof is that the outputs become finite.
     """
     births, proof = _births(trial), None
-    tainted = _tainted(trial.function, survey)
+    tainted = tainted_tensors(trial.function, survey)
     births = [birth for birth in births if birth.op.name in tainted] or births
     for size in sorted({min(size, len(births)) for size in (1, 2, 3, len(births))} - {0}):
         if (outputs := _scrubbing(trial, births[:size])) is not None:
@@ -84,7 +84,7 @@ def trace_invalid(
     return _finding(trial, births[0], proof, known)
 
 
-def _tainted(function: Function, survey: Survey) -> set[str]:
+def tainted_tensors(function: Function, survey: Survey) -> set[str]:
     """The tensors whose non-finite values reach an output, rather than being discarded."""
     tainted: set[str] = set()
     pending = list(function.body.outputs)
