@@ -15,6 +15,7 @@ from anescope.version import __version__
 if TYPE_CHECKING:
     from anescope.apple.trace.signposts import span
     from anescope.diagnosis.check import check
+    from anescope.diagnosis.fix import fix
     from anescope.diagnosis.run import run
     from anescope.edit.expose import expose
     from anescope.formats import load
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "check": "diagnosis.check",
     "expose": "edit.expose",
+    "fix": "diagnosis.fix",
     "inspect": "formats.inspection",
     "load": "formats",
     "override_limits": "limits",
@@ -41,6 +43,7 @@ __all__ = [
     "__version__",
     "check",
     "expose",
+    "fix",
     "inspect",
     "load",
     "override_limits",

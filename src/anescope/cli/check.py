@@ -13,13 +13,7 @@ from anescope.cli.output import Output, reporting
 @options.inputs
 @options.judged_numerics
 @options.tolerance
-@click.option(
-    "--expect",
-    multiple=True,
-    type=options.PATH,
-    metavar="OUT.npz",
-    help="The right outputs, such as the source model's; one for each sample.",
-)
+@options.expect
 @click.option(
     "--against",
     type=options.PATH,

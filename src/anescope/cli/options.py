@@ -39,6 +39,13 @@ tolerance = click.option(
     show_default=True,
     help="The relative L2 error that an output may have.",
 )
+expect = click.option(
+    "--expect",
+    multiple=True,
+    type=PATH,
+    metavar="OUT.npz",
+    help="The right outputs, such as the source model's; one for each sample.",
+)
 on = click.option(
     "--on",
     type=click.Choice(["interpreter", "coreml"]),

@@ -58,8 +58,7 @@ class Fault:
 def diagnose_fp16(fault: Fault) -> Diagnosis:
     wiring = fault.wiring
     experiments = Experiments(fault.trial, fault.truth, narrow=FP16, wide=FP32)
-    rounding = [op for op in fault.ops if _is_narrow(op) and not wiring.moves_data(op)]
-    cure = _cure(fault, experiments, rounding, "fp16")
+    cure = cure_for(fault, experiments, rounding_ops(fault), "fp16")
     culprits = Inquiry(wiring, fault.survey, experiments, cure, fault.tolerance).culprits()
     return Diagnosis(_findings(fault, culprits, cure, "kept wide"), cure)
 
@@ -67,7 +66,7 @@ def diagnose_fp16(fault: Fault) -> Diagnosis:
 def diagnose_engine(fault: Fault, engine: AneNumerics) -> Diagnosis:
     """For a model that is fine in IEEE fp16, which is therefore what the experiments restore."""
     experiments = Experiments(fault.trial, fault.truth, narrow=engine, wide=FP16)
-    cure = _cure(fault, experiments, [op for op in fault.ops if engine.emulation(op)], "ane")
+    cure = cure_for(fault, experiments, [op for op in fault.ops if engine.emulation(op)], "ane")
     culprits = _engine_culprits(fault, engine, cure)
     findings = _findings(fault, culprits, cure, "computed in IEEE fp16")
     emulations = {op.name: engine.emulation(op) for op in culprits}
@@ -79,12 +78,18 @@ def diagnose_engine(fault: Fault, engine: AneNumerics) -> Diagnosis:
     return Diagnosis(tuple(graded), cure)
 
 
+def rounding_ops(fault: Fault) -> list[Op]:
+    """Those that calculate a result and store it in 16 bits."""
+    wiring = fault.wiring
+    return [op for op in fault.ops if _is_narrow(op) and not wiring.moves_data(op)]
+
+
 def _is_narrow(op: Op) -> bool:
     dtypes = (var.type.dtype for var in op.outputs if isinstance(var.type, TensorType))
     return any(dtype is DType.FP16 or dtype in SHORT_INTEGERS for dtype in dtypes)
 
 
-def _cure(fault: Fault, experiments: Experiments, ops: list[Op], numerics: str) -> Cure:
+def cure_for(fault: Fault, experiments: Experiments, ops: list[Op], numerics: str) -> Cure:
     groups, out_of_range = rank(ops, fault.wiring, fault.survey, numerics)
     constants = (op.outputs[0].type for op in fault.trial.function.ops if op.type == "const")
     weights = sum(type.size or 0 for type in constants if isinstance(type, TensorType))

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import fnmatch
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from anescope.edit.destination import package_path
 from anescope.edit.outputs import NewOutput, add_outputs, with_outputs
 from anescope.errors import InputError, unknown
 from anescope.files import StrPath
-from anescope.formats import as_model, write_package
-from anescope.formats.locating import SUFFIXES, model_stem
+from anescope.formats import load, locate, write_package
+from anescope.formats.cloning import HeadStart
 from anescope.formats.writer import portable_names
 from anescope.graph import Function, Model, TensorType
 
@@ -44,8 +44,27 @@ def expose(
     Each is added to `function`, or else to every function that has it. The package is `output`,
     or else `MODEL_debug.mlpackage` beside the model.
     """
-    model = as_model(model)
-    chosen = _choose(model, function, [names] if isinstance(names, str) else list(names))
+    names = [names] if isinstance(names, str) else list(names)
+    if isinstance(model, Model):
+        return _expose(
+            model, names, package_path(model.path, output, "debug"), function, force, None
+        )
+    location = locate(model)
+    path = _destination(location.path, output)
+    # Reading the program takes about as long as copying its weights, so both go on at once.
+    with HeadStart(location.usual_weights, path.parent) as head_start:
+        return _expose(load(model), names, path, function, force, head_start)
+
+
+def _expose(
+    model: Model,
+    names: Sequence[str],
+    path: Path,
+    function: str | None,
+    force: bool,
+    head_start: HeadStart | None,
+) -> Exposed:
+    chosen = _choose(model, function, names)
     edited, added, skipped = dict(model.functions), list[NewOutput](), list[str]()
     for original, tensors in chosen.items():
         skipped += [name for name in tensors if name in original.body.outputs]
@@ -55,7 +74,7 @@ def expose(
     if not added:
         return Exposed(model.path, None, (), tuple(skipped), {})
     model = replace(model, functions=edited)
-    path = write_package(model, _destination(model.path, output), force=force)
+    write_package(model, path, force=force, head_start=head_start)
     return Exposed(model.path, path, tuple(added), tuple(skipped), _renamed_features(model))
 
 
@@ -84,19 +103,6 @@ def _match(function: Function, name: str) -> list[str]:
 def _computed(function: Function) -> list[str]:
     variables = (var for op in function.ops if not op.is_constant for var in op.outputs)
     return [var.name for var in variables if isinstance(var.type, TensorType)]
-
-
-def _destination(source: Path, output: StrPath | None) -> Path:
-    if output is None:
-        folder = source.parent if source.name not in ("", "..") else source.resolve().parent
-        folder = folder if os.access(folder, os.W_OK) else Path()
-        return folder / f"{model_stem(source)}_debug.mlpackage"
-    path = Path(output)
-    if path.suffix.lower() == ".mlpackage":
-        return path
-    if path.suffix.lower() in SUFFIXES or path.is_dir():
-        raise InputError(f"The result is a package, so its name must end in .mlpackage: {path}.")
-    return path.with_name(f"{path.name}.mlpackage")
 
 
 def _renamed_features(model: Model) -> dict[str, str]:

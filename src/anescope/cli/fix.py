@@ -1,0 +1,47 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from anescope.cli import options
+from anescope.cli.output import Output, reporting
+
+
+@click.command()
+@options.model
+@options.inputs
+@click.option(
+    "-o",
+    "--output",
+    "destination",
+    type=options.PATH,
+    help="The package to write. Default: MODEL_fixed.mlpackage.",
+)
+@options.judged_numerics
+@options.tolerance
+@options.expect
+@options.function
+@options.state
+@options.chip
+@options.os
+@reporting
+def fix(output: Output, destination: Path | None, **given: Any) -> int:
+    """Write the smallest repair that heals a model, once it is verified.
+
+    Rewrites that stay on the Neural Engine come first, then the fewest ops in fp32. Writes nothing
+    if the model is fine or cannot be healed. Exits 1 if it is still faulty.
+
+    \b
+    Examples:
+      anescope fix Model.mlpackage -i inputs.npz -o Fixed.mlpackage
+      anescope fix Model.mlmodelc -i samples/ --numerics fp16
+      anescope fix Model.mlpackage -i inputs.npz --expect pytorch.npz
+    """
+    from anescope.diagnosis.fix import fix
+    from anescope.report import fix as report
+
+    result = fix(**given, output=destination, force=output.force)
+    output.emit(report.show(result), report.to_json(result))
+    return int(not result.ok)

@@ -1,0 +1,80 @@
+"""Repeats diagnosis and repair until the cases are healed, since faults hide behind one another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from anescope.diagnosis.repair.bench import Bench, Case, Repair
+from anescope.diagnosis.repair.rewriting import rewritten
+from anescope.diagnosis.repair.suspicion import Suspicion, suspect
+from anescope.diagnosis.repair.widening import calculating_ops, fp32_ops, widened
+from anescope.phrases import count
+
+_ROUNDS = 8
+_FEW_OPS = 16
+_MOST_IN_FP32 = 0.3
+"""Beyond a few ops, and this share of them, it is no longer a repair but another conversion."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    repair: Repair
+    obstacle: str | None
+    """Why some case is still wrong, as a sentence. None if all are healed."""
+
+
+def heal(bench: Bench, repair: Repair, cases: Sequence[Case], numerics: Sequence[str]) -> Attempt:
+    """Heal each numerics in turn. Where one cannot be, those before it stay healed."""
+    for index, name in enumerate(numerics):
+        attempt = _heal(bench, repair, cases, name)
+        earlier = numerics[:index]
+        if bench.worst(attempt.repair.function, cases, earlier) > bench.tolerance:
+            return Attempt(repair, f"The edits that help {name} numerics harm {earlier[0]}.")
+        if attempt.obstacle:
+            return attempt
+        repair = attempt.repair
+    return Attempt(repair, None)
+
+
+def _heal(bench: Bench, repair: Repair, cases: Sequence[Case], numerics: str) -> Attempt:
+    # The repair as it was before the first rewrite that only helped, and did not cure its ops.
+    proven: Repair | None = None
+    for _ in range(_ROUNDS):
+        errors = {case: bench.error(repair.function, case, numerics) for case in cases}
+        case = max(errors, key=errors.__getitem__)
+        if errors[case] <= bench.tolerance:
+            return Attempt(repair, None)
+        suspicion, before = suspect(bench, repair.function, case, numerics), repair
+        for step, error in rewritten(bench, repair, suspicion):
+            proven = proven or (repair if error > bench.tolerance else None)
+            repair = step
+        if repair is before:
+            attempt = _widen(bench, repair, suspicion, proven)
+            if attempt.obstacle:
+                return attempt
+            repair, proven = attempt.repair, None
+    if bench.worst(repair.function, cases, [numerics]) <= bench.tolerance:
+        return Attempt(repair, None)
+    return Attempt(repair, f"In {numerics} numerics, {_ROUNDS} rounds of edits were not enough.")
+
+
+def _widen(bench: Bench, repair: Repair, suspicion: Suspicion, proven: Repair | None) -> Attempt:
+    """If fp32 is needed after all, rewrites that only helped stay only if they save some of it."""
+    numerics = suspicion.numerics
+    options = [widened(bench, repair, suspicion)]
+    if proven:
+        plain = suspect(bench, proven.function, suspicion.case, numerics)
+        options.insert(0, widened(bench, proven, plain))
+    best = min(filter(None, options), key=lambda option: fp32_ops(option.function), default=None)
+    if best is None:
+        return Attempt(repair, f"In {numerics} numerics, neither a rewrite nor fp32 ops heal it.")
+    total = len(calculating_ops(best.function))
+    moved = fp32_ops(best.function) - fp32_ops(repair.original)
+    if moved > max(_FEW_OPS, _MOST_IN_FP32 * total):
+        return Attempt(
+            repair,
+            f"In {numerics} numerics the error is spread so thin that {moved:,} of "
+            f"{count(total, 'op')} would have to be fp32, and so leave the Neural Engine.",
+        )
+    return Attempt(best, None)

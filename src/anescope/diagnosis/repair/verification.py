@@ -1,0 +1,84 @@
+"""Judges a repair as it is on disk: written, and read back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVar
+
+from anescope.diagnosis.invalid import spoiled_outputs
+from anescope.diagnosis.repair.bench import Bench, Case, attempt
+from anescope.diagnosis.trial import Trial
+from anescope.formats.writer import portable_names
+from anescope.graph import Function
+from anescope.interpreter.numerics import FP32
+
+T = TypeVar("T")
+Role = Literal["given", "tuned", "held_out"]
+
+
+@dataclass(frozen=True)
+class Verification:
+    """The worst output's relative L2 error on one input, emulated."""
+
+    sample: str
+    role: Role
+    """`tuned` is an input that was made up, failed, and was then repaired too."""
+    numerics: str
+    before: float
+    after: float | None
+    """None if there was nothing to repair, or no repair."""
+
+    def regressed(self, tolerance: float) -> bool:
+        """Whether an input that worked no longer does, by more than the luck of rounding."""
+        return self.before <= tolerance and (self.after or 0) > max(tolerance, 2 * self.before)
+
+
+def judged_cases(reference: Function, trials: Iterable[Trial]) -> tuple[list[Case], list[str]]:
+    """Each trial with the reference's fp32 outputs as its truth, and the names of those with none."""
+    cases, skipped = [], []
+    for trial in trials:
+        outputs = attempt(replace(trial, function=reference), FP32, "Trying other inputs")
+        if outputs is None or spoiled_outputs(outputs):
+            skipped.append(trial.name)
+        else:
+            cases.append(Case(trial, outputs))
+    return cases, skipped
+
+
+def verify(
+    bench: Bench,
+    original: Function,
+    written: Function | None,
+    case: Case,
+    role: Role,
+    numerics: Sequence[str],
+) -> list[Verification]:
+    rewritten = _respelled(case, original, written) if written else case
+    return [
+        Verification(
+            case.trial.name,
+            role,
+            name,
+            bench.error(original, case, name),
+            bench.error(written, rewritten, name) if written else None,
+        )
+        for name in numerics
+    ]
+
+
+def written_names(original: Function, written: Function) -> Mapping[str, str]:
+    """The inputs and outputs of an older network that an ML Program has to spell differently."""
+    features = (*(var.name for var in original.body.inputs), *original.body.outputs)
+    names = portable_names(original)
+    return {name: names[name] for name in features if name in names and name not in written.types}
+
+
+def _respelled(case: Case, original: Function, written: Function) -> Case:
+    names = written_names(original, written)
+
+    def respell(values: Mapping[str, T]) -> dict[str, T]:
+        return {names.get(name, name): value for name, value in values.items()}
+
+    calls = tuple(replace(call, tensors=respell(call.tensors)) for call in case.trial.calls)
+    return Case(replace(case.trial, calls=calls), [respell(outputs) for outputs in case.truth])
