@@ -15,7 +15,13 @@ from anescope.graph.builder import Builder
 from tests.apple.device import examples
 from tests.apple.device.examples import X, saved
 
-TESTAPP = {"input_dims": "1,5", "input_type": "float", "warmup": 3, "iter": 7, "print_output": True}
+TESTAPP = {
+    "input_dims": "1,5",
+    "input_type": "float",
+    "warmup": 3,
+    "iter": 7.0,
+    "print_output": True,
+}
 
 
 @pytest.fixture(autouse=True)

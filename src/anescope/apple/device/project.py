@@ -81,7 +81,7 @@ def write_project(
     elif force and path.is_dir() and not is_project(path):
         raise InputError(f"{path} is not a project of anescope's, so --force will not replace it.")
     with creating(path, force=force) as draft:
-        shutil.copytree(_SOURCES, draft, copy_function=shutil.copyfile)
+        _copy(_SOURCES, draft)
         payload = _Payload(draft)
         for job in jobs:
             announce(f"Writing {job.name}")

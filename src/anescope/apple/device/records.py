@@ -72,7 +72,8 @@ def _decode(kind: Any, data: Any, where: str, strict: bool) -> Any:
         return tuple(_decode(parts[0], v, f"{where}[{i}]", strict) for i, v in enumerate(data))
     if kind in _NOUNS:
         numeric = kind is float and (type(data) is int or data in _NON_FINITE)
-        _require(type(data) is kind or numeric, where, data, _NOUNS[kind])
+        whole = kind is int and type(data) is float and data.is_integer()
+        _require(type(data) is kind or numeric or whole, where, data, _NOUNS[kind])
         return kind(data)
     _require(isinstance(data, dict), where, data, "an object")
     if origin is Mapping:
