@@ -16,7 +16,7 @@ class Mac:
         self.script()
 
     def script(self, **script):
-        """Say how the next child behaves.
+        """Say how Core ML behaves from now on.
 
         device, devices, devices_when_exposed: where all ops, or named ones, are planned.
         unsupported: the ops that the engine refuses. lacks: a device that is absent.

@@ -140,13 +140,14 @@ def test_run_warns_when_a_tap_changes_the_outputs_and_the_placement(mac, cli, tm
 
 def test_a_hang_ends_only_the_child_and_carries_the_compilers_message(mac):
     said = "ANECF error: ANECCompile(/a/b/c/) FAILED: err=(\n    CompilationFailure\n)\n"
-    mac.script(fails={"predict": "hang"}, says={"predict": said})
-    model = studies.small()
+    model, inputs = studies.small(), {"x": np.zeros((1, 8), np.float32)}
     with CoreMLRunner(model, model.function()) as coreml:
         assert coreml.setup.devices == dict.fromkeys("abc", "ANE")
+        assert coreml.run(inputs)["c"][0, 0] == pytest.approx(np.pi / 2, rel=1e-3)
+        mac.script(fails={"predict": "hang"}, says={"predict": said})
         coreml._session._timeout_s = 2
         with pytest.raises(ChildError) as caught:
-            coreml.run({"x": np.zeros((1, 8), np.float32)})
+            coreml.run(inputs)
     assert str(caught.value) == (
         "While predicting, Core ML did not answer within 2 s, and was stopped; "
         "it reported: ANECF error: ANECCompile(...) FAILED (CompilationFailure)."

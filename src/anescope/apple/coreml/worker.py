@@ -17,7 +17,7 @@ from anescope.interpreter.values import Array
 
 _UNITS = {"cpu": "CPU_ONLY", "gpu": "CPU_AND_GPU", "ane": "CPU_AND_NE", "all": "ALL"}
 # coremltools imports every converter's framework that it can find, which takes seconds.
-_CONVERTERS = ("torch", "tensorflow", "transformers", "sklearn", "xgboost", "libsvm", "jax")
+_CONVERTERS = ("torch", "tensorflow", "transformers", "sklearn", "xgboost", "scipy", "pandas")
 _WARM_UPS = 2
 _LEAST_RUNS, _MOST_RUNS, _TIMING_BUDGET_S = 3, 100, 2.0
 

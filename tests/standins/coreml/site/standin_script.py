@@ -17,6 +17,7 @@ def reach(stage, detail=""):
     """Note the call, then print, raise, crash or hang if the script says so."""
     with (FOLDER / "calls.txt").open("a") as calls:
         print(stage, detail, file=calls)
+    SCRIPT.update(json.loads((FOLDER / "script.json").read_text()))
     print(SCRIPT.get("says", {}).get(stage, ""), file=sys.stderr, end="")
     match SCRIPT.get("fails", {}).get(stage):
         case "raise":
