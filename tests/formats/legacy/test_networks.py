@@ -141,6 +141,16 @@ def test_a_loop_that_grows_a_blob_and_jumps(jump, expected, tmp_path):
     assert anescope.run(saved(builder.spec, tmp_path), {"x": [0]})["y"].tolist() == expected
 
 
+def test_a_branch_that_is_never_taken_need_not_make_sense(tmp_path):
+    builder = network({"x": (2,)})
+    builder.add_copy("start", "x", "y")
+    builder.add_load_constant_nd("flags", "flags", np.zeros(3), (3,))
+    dead = nested(builder.add_branch("branch", "flags").branch.ifBranch)
+    dead.add_reshape_static("misfit", "x", "y", (5,))
+
+    assert anescope.run(saved(builder.spec, tmp_path), {"x": [1, 2]})["y"].tolist() == [1, 2]
+
+
 def custom(builder):
     builder.spec.neuralNetwork.layers[1].custom.className = "Swish"
 

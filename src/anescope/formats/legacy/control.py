@@ -76,11 +76,13 @@ def _value(network: Network, blob: str) -> str:
 
 
 def _truth(network: Network, blob: str) -> str:
-    emit = network.emitter(blob)
-    if network.builder.tensor_type(network.blobs[blob]).dtype is DType.BOOL:
-        return emit.scalar(network.blobs[blob])
-    size = emit.op("abs", x=_value(network, blob))
-    return emit.scalar(emit.op("greater", x=size, y=_TRUE_ABOVE))
+    """Whether a blob's first value is set. coremltools gives some branches more than one."""
+    emit, flags = network.emitter(blob), network.blobs[blob]
+    if network.builder.tensor_type(flags).dtype is not DType.BOOL:
+        flags = emit.op("greater", x=emit.op("abs", x=_value(network, blob)), y=_TRUE_ABOVE)
+    if network.builder.tensor_type(flags).size != 1:
+        flags = emit.slice(emit.ranked(flags, 1), {0: slice(1)})
+    return emit.scalar(flags)
 
 
 def _results(network: Network, layers: Sequence[Message], blobs: Sequence[str]) -> list[str]:
@@ -124,7 +126,12 @@ def _assign(network: Network, blobs: Sequence[str], variables: Sequence[str]) ->
 def _branch(network: Network, layer: Message) -> None:
     taken, other = (nested.layers for nested in nested_networks(layer))
     pred = _truth(network, layer.input[0])
-    _choose(network, pred, taken, other, lambda blob: network.needed(blob, layer))
+    known = network.builder.scope.value(pred)
+    if known is not None and known.item() in (0, 1):
+        # The code that coremltools writes to grow a list does not even type where it is dead.
+        lower_layers(network, taken if known.item() else other)
+    else:
+        _choose(network, pred, taken, other, lambda blob: network.needed(blob, layer))
 
 
 def _loop(network: Network, layer: Message) -> None:

@@ -61,5 +61,6 @@ def arange(layer: Layer, p: Message) -> str:
     # The length must not depend on rounding, so the range is counted in fp32.
     wide = layer.widened()
     stored = getattr(p, "endValue", 0.0), p.startValue, p.stepSizeValue
-    end, start, step = [*map(wide.scalar, wide.inputs()), *stored[layer.arity :]]
+    given = [wide.scalar(x) for x in wide.inputs()]
+    end, start, step = (given[i] if i < len(given) else value for i, value in enumerate(stored))
     return layer.cast(wide.op("range_1d", start=start, end=end, step=step), layer.dtype)
