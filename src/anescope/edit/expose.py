@@ -50,7 +50,7 @@ def expose(
             model, names, package_path(model.path, output, "debug"), function, force, None
         )
     location = locate(model)
-    path = _destination(location.path, output)
+    path = package_path(location.path, output, "debug")
     # Reading the program takes about as long as copying its weights, so both go on at once.
     with HeadStart(location.usual_weights, path.parent) as head_start:
         return _expose(load(model), names, path, function, force, head_start)
