@@ -15,6 +15,7 @@ from anescope.version import __version__
 if TYPE_CHECKING:
     from anescope.apple.trace.signposts import span
     from anescope.diagnosis.check import check
+    from anescope.diagnosis.extract import extract
     from anescope.diagnosis.fix import fix
     from anescope.diagnosis.run import run
     from anescope.edit.expose import expose
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "check": "diagnosis.check",
     "expose": "edit.expose",
+    "extract": "diagnosis.extract",
     "fix": "diagnosis.fix",
     "inspect": "formats.inspection",
     "load": "formats",
@@ -43,6 +45,7 @@ __all__ = [
     "__version__",
     "check",
     "expose",
+    "extract",
     "fix",
     "inspect",
     "load",

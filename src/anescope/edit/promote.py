@@ -58,7 +58,7 @@ class Flow:
         return [name for name in self._function.body.outputs if name in held]
 
     def joined(self, names: Collection[str], outputs: Collection[str] = ()) -> set[str]:
-        """The names, with the ops that carry a value from one of them to another or to `outputs`."""
+        """The names, with the ops that carry a value from one to another or to `outputs`."""
         found = set(names)
         waiting = [op for op in self._reach(names) if self._carries(op) and op.name not in found]
         while ready := [op for op in waiting if self._leads_to(op, found, outputs)]:

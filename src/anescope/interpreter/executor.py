@@ -80,6 +80,11 @@ class Execution:
         following._inherited = frozenset(self._states)
         return following
 
+    def revise(self, op: Op, outputs: Sequence[Value]) -> None:
+        """Replace the results of the op that has just run, for those that come after it."""
+        revised = zip((var.name for var in op.outputs), outputs, strict=True)
+        self._values.update((name, value) for name, value in revised if name in self._values)
+
     @property
     def outputs(self) -> dict[str, Value]:
         return {name: held(self._fetch(name)) for name in self.function.body.outputs}
@@ -87,6 +92,10 @@ class Execution:
     @property
     def state(self) -> dict[str, Array]:
         return {name: state.tensor for name, state in self._states.items()}
+
+    def peek(self, names: Collection[str]) -> dict[str, Value]:
+        """Those of these variables that are held at this point of the run."""
+        return {name: self._values[name] for name in names if name in self._values}
 
     def _fetch(self, argument: Argument) -> Value:
         if isinstance(argument, str) and argument in self._values:

@@ -97,9 +97,12 @@ def _edit(edit: Edit) -> View:
     more = f" and {len(edit.ops) - _SHOWN_NAMES} more" if len(edit.ops) > _SHOWN_NAMES else ""
     rows = [("at", names + more), *([("with", edit.detail)] if edit.detail else [])]
     if edit.rule is not KEPT_IN_FP32:
-        yield fields([*rows, ("in source", edit.at_conversion)], indent=2)
+        first, *rest = edit.at_conversion.split("; ")
+        yield fields([*rows, ("in source", first), *(("", line) for line in rest)], indent=2)
         return
-    yield fields([*rows, ("in source", "convert with this op_selector:")], indent=2)
+    yield fields(
+        [*rows, ("in source", "ct.convert(..., compute_precision=precision), where")], indent=2
+    )
     for line in edit.at_conversion.splitlines():
         yield Padding(text(line), (0, 0, 0, 4), expand=False)
 
@@ -135,7 +138,7 @@ def _costs(before: Cost, after: Cost) -> Iterator[tuple[str, str, str, str]]:
     counts = (
         ("ops", before.ops, after.ops),
         ("ops in fp32", before.fp32_ops, after.fp32_ops),
-        ("ops off the Neural Engine", old.total_ops - old.ane_ops, new.total_ops - new.ane_ops),
+        ("ops that the engine cannot run", old.unsupported_ops, new.unsupported_ops),
         ("interruptions", old.interruptions, new.interruptions),
     )
     for label, first, second in counts:

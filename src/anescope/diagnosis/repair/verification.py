@@ -35,7 +35,7 @@ class Verification:
 
 
 def judged_cases(reference: Function, trials: Iterable[Trial]) -> tuple[list[Case], list[str]]:
-    """Each trial with the reference's fp32 outputs as its truth, and the names of those with none."""
+    """The trials with the reference's fp32 outputs as truth, and the names of those with none."""
     cases, skipped = [], []
     for trial in trials:
         outputs = attempt(replace(trial, function=reference), FP32, "Trying other inputs")

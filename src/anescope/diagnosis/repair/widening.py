@@ -18,12 +18,10 @@ _MOST_TRIALS = 12
 """How many kinds of reader to try leaving in fp16."""
 _SELECTOR = """\
 KEEP = {names}
-
-def op_selector(op):  # the names above are the saved ones: "41" is "var_41"
+def op_selector(op):  # "41" is saved as "var_41", and "x.1" as "x_1"
     name = re.sub(r"\\W", "_", op.outputs[0].name) if op.outputs else ""
     return not {{name, "var_" + name}} & KEEP
-
-ct.convert(..., compute_precision=ct.transform.FP16ComputePrecision(op_selector))"""
+precision = ct.transform.FP16ComputePrecision(op_selector)"""
 
 
 def widened(bench: Bench, repair: Repair, suspicion: Suspicion) -> Repair | None:
@@ -33,7 +31,7 @@ def widened(bench: Bench, repair: Repair, suspicion: Suspicion) -> Repair | None
         return None
     goal = (bench.error(function, case, "fp32") + bench.tolerance) / 2
     if suspicion.error > goal:
-        # A repair that only just passes will fail on the next input, so buy a margin if it is cheap.
+        # A repair that only just passes will fail on the next input, so buy a cheap margin.
         safer = suspect(bench, function, case, numerics, goal)
         if safer.error <= goal and len(safer.names) <= 2 * len(suspicion.names) + 2:
             suspicion = safer

@@ -16,7 +16,7 @@ _DIVISORS = {"real_div": "y", "inverse": "x", "rsqrt": "x", "log": "x"}
 
 
 def safe_epsilons(evidence: Evidence, patch: Patch) -> Iterator[Place]:
-    for op in evidence.ops(*_DIVISORS):
+    for op in evidence.float_ops(*_DIVISORS):
         divisor = operand(op, _DIVISORS[op.type])
         seen, source = evidence.tensors.get(str(divisor)), evidence.producer(divisor)
         ops = (op, source) if source else (op,)
@@ -40,7 +40,7 @@ def _floor(divisor: Observed) -> float:
 
 def restored_epsilons(evidence: Evidence, patch: Patch) -> Iterator[Place]:
     """Matches `mean((x / max|x|)²) + epsilon`, whose root is multiplied by that maximum again."""
-    for largest in evidence.ops("reduce_max"):
+    for largest in evidence.float_ops("reduce_max"):
         ops = _followed(
             evidence, largest, "real_div", "square", "reduce_mean", "add", "sqrt", "mul"
         )

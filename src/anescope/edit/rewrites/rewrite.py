@@ -38,7 +38,11 @@ class Evidence:
 
     def ops(self, *types: str) -> list[Op]:
         """Those of these types whose result is fp16."""
-        return [op for op in self.function.ops if op.type in types and self.is_half(op.name)]
+        return [op for op in self.float_ops(*types) if self.is_half(op.name)]
+
+    def float_ops(self, *types: str) -> list[Op]:
+        ops = (op for op in self.function.ops if op.type in types)
+        return [op for op in ops if (t := self.function.tensor_type(op.name)) and t.dtype.is_float]
 
     def is_half(self, argument: Argument) -> bool:
         known = not isinstance(argument, str) or argument in self.function.types

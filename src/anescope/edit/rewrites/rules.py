@@ -12,7 +12,7 @@ RESCALED_NORM = rule(
         the square. With each row's own maximum as the scale, no square passes 1, so loud rows
         cannot overflow and quiet ones cannot vanish, whatever the input.""",
     remedy="""s = x.abs().amax(-1, keepdim=True).clamp(min=eps**0.5); x = x / s;
-        y = x * torch.rsqrt(x.square().mean(-1, keepdim=True) + (eps**0.5 / s).square())""",
+        eps = (eps**0.5 / s).square(); y = x * (x.square().mean(-1, keepdim=True) + eps).rsqrt()""",
     source=f"{_IEEE}; apple/coremltools#2821, on scaling epsilon",
 )
 FINITE_MASK = rule(
@@ -73,8 +73,8 @@ FINER_TABLE = rule(
     explanation="""The Neural Engine's tables for silu, gelu and sigmoid are coarse, and those for
         silu and gelu miss 0 at 0. The tables for tanh and erf are finer, and multiplying by x makes
         the error shrink with x.""",
-    remedy="""silu is h = 0.5 * x; y = h + h * h.tanh(). gelu is y = h + h * (x * 0.5**0.5).erf().
-        sigmoid is y = 0.5 + 0.5 * h.tanh()""",
+    remedy="""h = 0.5 * x; silu = h + h * h.tanh(); gelu = h + h * (x * 0.5**0.5).erf();
+        sigmoid = 0.5 + 0.5 * h.tanh()""",
     source=_FORGE,
 )
 CENTRED_VARIANCE = rule(
@@ -109,9 +109,9 @@ MOVED_SCALE = rule(
 LIFTED_SCALE = rule(
     "lifted-scale",
     title="Scale small values up before a product, and back down after it",
-    explanation="""fp16 loses digits below 6.1e-5, and the Neural Engine rounds each term of a matrix
-        product to a multiple of 1.5e-5. A power of two lifts the terms clear of both. It is chosen
-        from the values that were seen, so that they stay far below any limit.""",
+    explanation="""fp16 loses digits below 6.1e-5, and the Neural Engine rounds each term of a
+        matrix product to a multiple of 1.5e-5. A power of two lifts the terms clear of both. It is
+        chosen from the values that were seen, so that they stay far below any limit.""",
     remedy="With k the factor: ((p * k) @ v) / k; for a layer, multiply its weight and bias by k",
     source="cadamcat/llms-on-apple-neural-engine, attention-product-precision",
 )
@@ -120,7 +120,8 @@ WIDE_INTEGERS = rule(
     title="Give narrowed integers their 32 bits back",
     explanation="""The converter narrows integers around gather and topk without knowing their
         range. Those that do not fit become int32 again, which runs on the CPU.""",
-    remedy="""pipeline = ct.PassPipeline.DEFAULT; pipeline.remove_passes({"common::add_int16_cast"});
+    remedy="""pipeline = ct.PassPipeline.DEFAULT;
+        pipeline.remove_passes({"common::add_int16_cast"});
         ct.convert(..., pass_pipeline=pipeline)""",
     source="coremltools' add_int16_cast pass",
 )
