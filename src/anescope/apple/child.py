@@ -222,15 +222,6 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
         process.wait()
 
 
-def _portable(error: AnescopeError) -> AnescopeError:
-    """Unpickling calls an error's class with its message alone, which not every class allows."""
-    try:
-        return pickle.loads(pickle.dumps(error))
-    except TypeError:
-        bases = (kind for kind in type(error).mro() if kind.__module__ == AnescopeError.__module__)
-        return next(bases)(str(error))
-
-
 def _serve() -> None:
     """The child's main loop, which ends when the parent closes its pipe."""
     descriptors = [int(argument) for argument in sys.argv[1:3]]
@@ -242,7 +233,7 @@ def _serve() -> None:
                 function, arguments = pickle.load(requests)
                 reply = pickle.dumps(("returned", function(*arguments)))
             except AnescopeError as error:
-                reply = pickle.dumps(("refused", _portable(error)))
+                reply = pickle.dumps(("refused", error))
             except Exception as error:
                 traceback.print_exc()
                 reply = pickle.dumps(("failed", " ".join(str(error).split()) or repr(error)))

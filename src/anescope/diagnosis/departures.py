@@ -125,10 +125,7 @@ class Steered(Execution):
     def events(self, until: int | None = None) -> Iterator[Event]:
         for event in super().events(until):
             if event.call is None and not event.nested:
-                revised = zip(event.op.outputs, self._revise(event.op, event.outputs), strict=True)
-                self._values.update(
-                    (v.name, value) for v, value in revised if v.name in self._values
-                )
+                self.revise(event.op, self._revise(event.op, event.outputs))
             yield event
 
 

@@ -18,7 +18,10 @@ class OpFailure(ModelError):
 
     def __init__(self, op: Op, reason: str) -> None:
         super().__init__(f"Op {op.name!r} ({op.type}) cannot run: {reason.strip().rstrip('.')}.")
-        self.op, self.reason = op, reason
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets the message alone."""
+        return ModelError, self.args
 
 
 @dataclass(frozen=True, slots=True)
