@@ -10,6 +10,12 @@ from anescope.cli import invoke
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 
 
+@pytest.fixture(autouse=True)
+def _never_live(monkeypatch):
+    """On a Mac, `profile` and others would call Core ML. A test that wants a Mac pretends one."""
+    monkeypatch.setattr("platform.mac_ver", lambda: ("", ("", "", ""), ""))
+
+
 @pytest.fixture(scope="session")
 def corpus():
     """Third-party models and recordings, which are not part of the project."""
