@@ -1,15 +1,21 @@
-PYTHON ?= python3
+# Apple's python3 is too old, and the newest Python has no coremltools wheel to reach Core ML with.
+SUITS = import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 14))
+PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python3.10; do \
+	$$p -c '$(SUITS)' 2>/dev/null && echo $$p && exit; done; echo python3)
 VENV ?= .venv
 PREFIX ?= $(HOME)/.local
 
 BIN = $(VENV)/bin
-BUILD_INPUTS = pyproject.toml setup.py $(shell find src -name '*.c')
+# zsh leaves the tilde of PREFIX=~/x as it is.
+ROOT = $(patsubst ~/%,$(HOME)/%,$(PREFIX))
+REQUIRE_PYTHON = "$(PYTHON)" -c 'import sys; sys.version_info >= (3, 10) or \
+	sys.exit("anescope needs Python 3.10 or later; name one with make PYTHON=PATH.")'
+BUILD_INPUTS = pyproject.toml setup.py $(shell find src -name '*.[ch]')
 
 .PHONY: demo test lint install uninstall clean
 
 demo: $(VENV)/.base
-	@mkdir -p build
-	@$(BIN)/python examples/tiny_encoder.py build/demo 2>build/demo.log || { cat build/demo.log; exit 1; }
+	@$(BIN)/python examples/tiny_encoder.py build/demo
 	@# The model is faulty on purpose, so the right exit status is 1.
 	@$(BIN)/anescope check build/demo/Encoder.mlpackage -i build/demo/inputs.npz; test $$? -eq 1
 
@@ -24,19 +30,23 @@ lint: $(VENV)/.lint
 
 # Into an environment of its own, with the command linked from $(PREFIX)/bin.
 install:
-	$(PYTHON) -m venv "$(PREFIX)/share/anescope"
-	"$(PREFIX)/share/anescope/bin/python" -m pip install --quiet --upgrade .
-	mkdir -p "$(PREFIX)/bin"
-	ln -sf "$(abspath $(PREFIX))/share/anescope/bin/anescope" "$(PREFIX)/bin/anescope"
+	@$(REQUIRE_PYTHON)
+	@# setuptools would install whatever an earlier version left there.
+	rm -rf build/lib.* build/temp.*
+	"$(PYTHON)" -m venv "$(ROOT)/share/anescope"
+	"$(ROOT)/share/anescope/bin/python" -m pip install --quiet --upgrade .
+	mkdir -p "$(ROOT)/bin"
+	ln -sf "$$(cd "$(ROOT)" && pwd)/share/anescope/bin/anescope" "$(ROOT)/bin/anescope"
 
 uninstall:
-	rm -rf "$(PREFIX)/bin/anescope" "$(PREFIX)/share/anescope"
+	rm -rf "$(ROOT)/bin/anescope" "$(ROOT)/share/anescope"
 
 clean:
 	rm -rf build dist src/*.egg-info
 
 $(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+	@$(REQUIRE_PYTHON)
+	"$(PYTHON)" -m venv $(VENV)
 
 $(VENV)/.base: $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .

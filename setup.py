@@ -11,7 +11,14 @@ FLAGS = ["-std=c11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trappi
 def library(source: Path) -> Extension:
     """`package/name.c` becomes `package/_name`, which `anescope.native` opens with ctypes."""
     name = ".".join([*source.parent.parts[1:], f"_{source.stem}"])
-    return Extension(name, [str(source)], extra_compile_args=FLAGS, libraries=["m"], optional=True)
+    return Extension(
+        name,
+        [str(source)],
+        depends=[str(header) for header in sorted(source.parent.glob("*.h"))],
+        extra_compile_args=FLAGS,
+        libraries=["m"],
+        optional=True,
+    )
 
 
 PACKAGE = Path("src/anescope")
