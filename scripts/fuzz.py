@@ -16,7 +16,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["anescope"]):
-    from anescope.apple.plans.reading import parse_plan
+    from anescope.apple.plans import read_plan
     from anescope.apple.trace.summary import read_trace
     from anescope.errors import AnescopeError
     from anescope.formats import format_program, load, parse_program, write_package
@@ -82,7 +82,8 @@ def spec(data, scratch):
 
 
 def log(data, scratch):
-    parse_plan(data.decode(errors="replace"))
+    (scratch / "plan.txt").write_bytes(data)
+    read_plan(scratch / "plan.txt")
 
 
 def xml(data, scratch):

@@ -58,7 +58,7 @@ def test_the_command_says_what_it_added_and_where(cli, package):
 
 def test_nothing_is_written_if_every_name_is_an_output(cli, package):
     done = cli("expose", package, "y", "--json", "-")
-    assert (done.status, done.json["written"], done.json["skipped"]) == (1, None, ["y"])
+    assert (done.status, done.json["output_path"], done.json["skipped"]) == (1, None, ["y"])
     assert list(package.parent.iterdir()) == [package]
 
 
@@ -73,7 +73,7 @@ def test_an_earlier_result_is_replaced_only_with_force(cli, package):
     assert cli("expose", package, "hidden").status == 0
     assert "--force" in cli("expose", package, "active").err
     done = cli("expose", package, "act*", "--force", "--json", "-")
-    assert load(done.json["written"]).function().body.outputs == ("y", "active")
+    assert load(done.json["output_path"]).function().body.outputs == ("y", "active")
 
 
 def test_destinations(package, tmp_path, monkeypatch):
@@ -213,3 +213,22 @@ def test_a_state_is_reached_through_the_op_that_reads_it():
     assert with_outputs(model, ["cached"]).function().types["cached"] == TensorType(
         DType.FP16, (2,)
     )
+
+
+def test_the_weights_are_copied_once_and_no_scratch_is_left(package, monkeypatch):
+    monkeypatch.setattr(
+        "anescope.formats.weight_store.clone", lambda *_: pytest.fail("copied twice")
+    )
+    debug = expose(package, "hidden").path
+    assert (debug / WEIGHTS_PATH).read_bytes() == (package / WEIGHTS_PATH).read_bytes()
+    assert set(package.parent.iterdir()) == {package, debug}
+
+
+def test_a_failed_head_start_does_not_spoil_the_copy(package, monkeypatch):
+    def fail(source, target, cancelled):
+        target.write_bytes(b"partial")
+        raise OSError
+
+    monkeypatch.setattr("anescope.formats.cloning.clone", fail)
+    debug = expose(package, "hidden").path
+    assert (debug / WEIGHTS_PATH).read_bytes() == (package / WEIGHTS_PATH).read_bytes()

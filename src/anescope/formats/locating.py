@@ -27,6 +27,12 @@ class Location:
     format: str
     """`mlpackage`, `mlmodel`, `mlmodelc`, or `mil` for a program's text on its own."""
 
+    @property
+    def usual_weights(self) -> Path:
+        """Where coremltools puts the weight file. Only the program can say that it is used."""
+        folders = {"mlpackage": (self.files / SPEC_PATH).parent, "mlmodelc": self.files}
+        return folders.get(self.format, self.files.parent) / "weights" / "weight.bin"
+
 
 def locate(given: StrPath) -> Location:
     path = _existing(Path(given))

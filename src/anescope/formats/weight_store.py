@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
-import shutil
-import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
 from anescope.formats.blob import ALIGNMENT, DTYPE_CODES, MODEL_PATH, Blob, BlobWriter, WeightFile
+from anescope.formats.cloning import HeadStart, clone
 from anescope.formats.packing import pack, static
 from anescope.graph import Constant, DType, Function, Op, TensorType
 from anescope.progress import announce
@@ -23,7 +21,6 @@ _WORTH_KEEPING = 0.9
 _INLINE_BYTES = 1024
 # coremltools stores these in weight files only from iOS 18 on.
 _LATER_DTYPES = (DType.INT16, DType.UINT16, DType.INT32, DType.UINT32)
-_FICLONE = 0x40049409
 
 
 def constants_of(op: Op) -> list[Constant]:
@@ -50,9 +47,11 @@ def blobs_of(functions: Iterable[Function]) -> dict[WeightFile, dict[int, Tensor
 class WeightStore(contextlib.ExitStack):
     """The `weights` folder of a package that is being written."""
 
-    def __init__(self, folder: Path, functions: Iterable[Function]) -> None:
+    def __init__(
+        self, folder: Path, functions: Iterable[Function], head_start: HeadStart | None
+    ) -> None:
         super().__init__()
-        self._folder = folder
+        self._folder, self._head_start = folder, head_start
         self._writer: BlobWriter | None = None
         self._appended: dict[Blob | Constant, int] = {}
         self._kept: dict[str, WeightFile] = {}
@@ -68,7 +67,9 @@ class WeightStore(contextlib.ExitStack):
         usual = _USUAL_REFERENCE.fullmatch(file.reference) and file.reference not in self._kept
         if usual and used >= _WORTH_KEEPING * file.nbytes and not file.replaced:
             announce("Copying weights")
-            _clone(file.require(), self._path(file.reference))
+            source, target = file.require(), self._path(file.reference)
+            if not (self._head_start and self._head_start.deliver(source, target)):
+                clone(source, target)
             self._kept[file.reference] = file
 
     def belongs_in_file(self, constant: Constant, opset: int) -> bool:
@@ -104,28 +105,3 @@ class WeightStore(contextlib.ExitStack):
     def _path(self, reference: str) -> Path:
         self._folder.mkdir(exist_ok=True)
         return self._folder / reference.rpartition("/")[2]
-
-
-def _clone(source: Path, target: Path) -> None:
-    """Share the blocks where the file system can (APFS, Btrfs, XFS), and copy them elsewhere.
-
-    A hard link would not do: appending to the copy would change the user's file.
-    """
-    if sys.platform == "darwin":
-        import ctypes
-
-        if ctypes.CDLL(None).clonefile(bytes(source), bytes(target), 0) == 0:
-            target.chmod(0o644)
-        else:
-            shutil.copyfile(source, target)
-    else:
-        import fcntl
-
-        with source.open("rb") as original, target.open("wb") as copy:
-            with contextlib.suppress(OSError):
-                fcntl.ioctl(copy, _FICLONE, original.fileno())
-                return
-            # Reserving the space first makes the copy a fifth faster on ext4.
-            with contextlib.suppress(OSError):
-                os.posix_fallocate(copy.fileno(), 0, source.stat().st_size)
-            shutil.copyfileobj(original, copy, 1 << 19)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from anescope.files import StrPath, creating
 from anescope.formats import schema
+from anescope.formats.cloning import HeadStart
 from anescope.formats.description import completed
 from anescope.formats.description_writer import write_description
 from anescope.formats.legacy.export import as_program
@@ -24,7 +25,9 @@ _RESERVED = {"any", "program", "func", "tensor", "list", "dict", "tuple", "state
 _RESERVED |= {str(dtype) for dtype in DType}
 
 
-def write_package(model: Model, path: StrPath, *, force: bool = False) -> Path:
+def write_package(
+    model: Model, path: StrPath, *, force: bool = False, head_start: HeadStart | None = None
+) -> Path:
     """Write a model, whether loaded, edited or built in memory. Leaves all of it or nothing.
 
     What the graph does not represent is carried over from the file that the model was read from.
@@ -40,7 +43,7 @@ def write_package(model: Model, path: StrPath, *, force: bool = False) -> Path:
     with creating(path, force=force) as draft:
         file = draft / SPEC_PATH
         file.parent.mkdir(parents=True)
-        with WeightStore(file.with_name("weights"), model.functions.values()) as store:
+        with WeightStore(file.with_name("weights"), model.functions.values(), head_start) as store:
             spec = _spec(model, store)
         file.write_bytes(spec.SerializeToString(deterministic=True))
         write_manifest(draft)
