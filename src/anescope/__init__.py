@@ -7,6 +7,7 @@ There is one function for each verb of the command. Each is imported when it is 
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from anescope.errors import AnescopeError, InputError, ModelError, UnavailableError
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from anescope.formats.inspection import inspect
     from anescope.limits import override_limits
     from anescope.profiling.profile import profile
+    from anescope.report.html import write_html
 
 _HOMES = {
     "check": "diagnosis.check",
@@ -35,6 +37,7 @@ _HOMES = {
     "profile": "profiling.profile",
     "run": "diagnosis.run",
     "span": "apple.trace.signposts",
+    "write_html": "report.html",
 }
 
 __all__ = [
@@ -53,12 +56,15 @@ __all__ = [
     "profile",
     "run",
     "span",
+    "write_html",
 ]
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if (ipython := sys.modules.get("IPython")) and (shell := ipython.get_ipython()):
+        importlib.import_module(f"{__name__}.report.notebook").register(shell)
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 

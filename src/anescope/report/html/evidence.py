@@ -1,0 +1,163 @@
+"""The tables behind the verdict, which need no script either."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from xml.etree.ElementTree import Element
+
+from anescope.diagnosis.accuracy import OutputError
+from anescope.diagnosis.check import Check
+from anescope.diagnosis.source.verdict import SourceComparison
+from anescope.engine.plan import Timing
+from anescope.phrases import count, number, percent
+from anescope.profiling.agreement import Agreement
+from anescope.profiling.breakdown import Measurement, Totals, by_type
+from anescope.report import hardware
+from anescope.report.check import top_choice
+from anescope.report.html.markup import Content, bar, card, fields, table, tag
+from anescope.report.html.subject import Subject
+
+
+def time_by_type(subject: Subject) -> Element:
+    analysis = subject.analysis
+    groups, total_ms = by_type(analysis.ops), Totals.of(analysis.ops).ms
+    if not total_ms:
+        return card("Time by op type", None, tag("p.remark", "No op's time is known."))
+    most_ms = max(group.ms or 0 for group in groups.values())
+    rows = (
+        (
+            tag("code", type),
+            f"{len(group.ops):,}",
+            number(group.ms),
+            percent(None if group.ms is None else group.ms / total_ms),
+            bar((group.ms or 0) / most_ms),
+            group.bound,
+        )
+        for type, group in groups.items()
+    )
+    headers = ["Type", ">Ops", ">ms", ">Share", "", "Bound"]
+    return card("Time by op type", analysis.time_basis, table(headers, rows))
+
+
+def cards(subject: Subject) -> Iterator[Element]:
+    analysis = subject.analysis
+    if subject.check:
+        yield from _accuracy(subject, subject.check)
+    if analysis.interruptions.ranked:
+        yield _interruptions(subject)
+    if (latency := analysis.latency) and latency.ane_ms:
+        parts = {
+            "Ops on the Neural Engine": latency.ane_ms,
+            "Ops on the CPU": latency.cpu_ms,
+            "Calls into the engine": latency.call_ms,
+            "Copies in and out": latency.copy_ms,
+        }
+        rows = ((part, number(ms), bar(ms / latency.ms)) for part, ms in parts.items() if ms)
+        yield card("Parts of the latency", "predicted", table(["Part", ">ms", ""], rows))
+    if analysis.plan.timing:
+        yield _timing(analysis.plan.timing, Totals.of(analysis.ops))
+    if analysis.agreement:
+        yield _agreement(subject, analysis.agreement)
+    if notes := (*(subject.check.notes if subject.check else ()), *analysis.notes):
+        yield card("Notes", None, tag("ul", (tag("li", note) for note in notes)))
+
+
+def _accuracy(subject: Subject, check: Check) -> Iterator[Element]:
+    if measured := check.hardware:
+        notes = filter(None, [hardware.placement(measured.setup), *measured.setup.notes])
+        title = f"Output error on {hardware.label(measured.setup)}"
+        remarks = (tag("p.remark", note) for note in notes)
+        yield card(title, "measured", _outputs(check, measured.outputs), remarks)
+    if check.outputs:
+        title = f"Output error against {check.reference}"
+        yield card(title, "emulated", _outputs(check, check.outputs))
+    if check.source:
+        yield _source(subject, check.source)
+    if check.samples:
+        numerics = sorted({name for score in check.samples for name in score.errors}, reverse=True)
+        scores = (
+            (score.name, *(_error(check, score.errors.get(name)) for name in numerics))
+            for score in check.samples
+        )
+        headers = ["Sample", *(f">{name}" for name in numerics)]
+        yield card("Samples, the worst first", "emulated", table(headers, scores))
+    if check.headroom:
+        rows = (
+            (h.limit, number(h.value), number(h.bound), percent(h.used), subject.link(h.op.name))
+            for h in check.headroom
+        )
+        headers = ["Limit", ">Reached", ">Of", ">Used", "At"]
+        yield card("Tightest margins", "emulated", table(headers, rows))
+
+
+def _error(check: Check, error: float | None) -> Content:
+    return tag("strong.bad", percent(error)) if (error or 0) > check.tolerance else percent(error)
+
+
+def _outputs(check: Check, outputs: Sequence[OutputError]) -> Content:
+    width = 4 if any(output.top_choice for output in outputs) else 3
+    rows = (
+        (tag("code", o.name), o.numerics, _error(check, o.error), top_choice(o.top_choice))[:width]
+        for o in sorted(outputs, key=lambda output: -output.error)
+    )
+    return table(["Output", "Numerics", ">Error", "Top choice"][:width], rows)
+
+
+def _source(subject: Subject, source: SourceComparison) -> Element:
+    aligned = (
+        f"Of {count(source.tensors, 'tensor')}, {source.aligned_by_name:,} were aligned by name "
+        f"and {source.aligned_by_value:,} by value."
+    )
+    rows = (
+        (one.layer, subject.link(one.op.name), percent(one.weight_error), percent(one.output_error))
+        for one in source.layers
+    )
+    headers = ["Layer", "Compressed weight", ">Weight error", ">Output error"]
+    layers = table(headers, rows) if source.layers else None
+    return card(f"Against {source.reference}", "emulated", tag("p", aligned), layers)
+
+
+def _interruptions(subject: Subject) -> Element:
+    found = subject.analysis.interruptions
+    rows = (
+        (
+            str(island.id),
+            subject.link((island.hard_ops or island.ops)[0].name),
+            f"{len(island.ops):,}",
+            number(island.penalty_ms),
+            island.reason,
+        )
+        for island in found.ranked
+    )
+    return card(
+        "Interruptions, the costliest first",
+        subject.analysis.time_basis,
+        table([">#", "At", ">Ops", ">ms", "Reason"], rows),
+        tag("p.remark", f"Each change of device is taken to cost {number(found.boundary_ms)} ms."),
+    )
+
+
+def _timing(timing: Timing, totals: Totals) -> Element:
+    stages = {
+        "Compile": timing.compile_ms,
+        "Cold load": timing.cold_load_ms,
+        "Warm load": timing.warm_load_ms,
+    }
+    pairs = [(stage, f"{number(ms)} ms") for stage, ms in stages.items() if ms is not None]
+    if timed := Measurement.of(timing, totals):
+        spread = f"80% within {number(timed.low_ms)} to {number(timed.high_ms)} ms"
+        pairs.append(("Prediction", f"{number(timed.median_ms)} ms; {spread}"))
+    if timing.status != "ok":
+        pairs.append(("Failure", timing.error or timing.status.replace("_", " ")))
+    return card("Timing", "measured", fields(pairs))
+
+
+def _agreement(subject: Subject, agreement: Agreement) -> Element:
+    agreed = agreement.compared - len(agreement.differences)
+    sentence = f"The rules agree with this plan on {agreed:,} of {count(agreement.compared, 'op')}."
+    rows = [
+        (subject.link(one.op.name), one.op.type, one.op.device, one.predicted_device)
+        for one in agreement.differences
+    ]
+    differences = table(["Op", "Type", "Plan", "Rules"], rows) if rows else None
+    return card("Against the prediction", None, tag("p", sentence), differences)

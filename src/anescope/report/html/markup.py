@@ -1,0 +1,94 @@
+"""Building blocks for HTML. Pages are trees, so a string can only ever become text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+from xml.etree.ElementTree import Element, tostring
+
+from anescope.findings import Basis
+from anescope.report.terminal import text
+
+Content: TypeAlias = "Element | str | Iterable[Content] | None"
+
+BASES: dict[Basis, str] = {
+    "measured": "measured",
+    "apple_estimate": "Apple's estimate",
+    "predicted": "predicted",
+    "emulated": "emulated",
+}
+SHOWN_ROWS = 12
+
+
+def visible(content: object) -> str:
+    """With control characters and direction overrides spelt out, as in the terminal."""
+    return text(content).plain
+
+
+def tag(selector: str, *content: Content, **attributes: str) -> Element:
+    """`tag("p.note", "Some ", tag("b", "text"), id="first")`."""
+    name, *classes = selector.split(".")
+    element = Element(name, {key.replace("_", "-"): visible(v) for key, v in attributes.items()})
+    if classes:
+        element.set("class", " ".join(classes))
+    _append(element, content)
+    return element
+
+
+def _append(element: Element, content: Content) -> None:
+    if isinstance(content, Element):
+        element.append(content)
+    elif isinstance(content, str):
+        if len(element):
+            element[-1].tail = (element[-1].tail or "") + visible(content)
+        else:
+            element.text = (element.text or "") + visible(content)
+    else:
+        for part in content or ():
+            _append(element, part)
+
+
+def render(elements: Iterable[Element]) -> str:
+    return "\n".join(tostring(element, "unicode", method="html") for element in elements)
+
+
+def basis(kind: Basis) -> Element:
+    return tag("span.basis", BASES[kind])
+
+
+def joined(parts: Iterable[Content], separator: str = ", ") -> list[Content]:
+    return [piece for part in parts for piece in (separator, part)][1:]
+
+
+def fields(pairs: Iterable[tuple[str, Content]]) -> Element:
+    return tag("dl", ((tag("dt", label), tag("dd", value)) for label, value in pairs))
+
+
+def card(title: str, kind: Basis | None, *content: Content) -> Element:
+    return tag("section.card", tag("h2", title, " ", basis(kind) if kind else None), content)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[Content]]) -> list[Element]:
+    """A header that starts with `>` marks a column of figures. Later rows are folded away."""
+    styles = [".figure" * header.startswith(">") for header in headers]
+
+    def cells(name: str, row: Iterable[Content]) -> Element:
+        return tag("tr", (tag(name + s, cell) for s, cell in zip(styles, row, strict=True)))
+
+    def part(rows: Sequence[Sequence[Content]]) -> Element:
+        head = tag("thead", cells("th", (header.lstrip(">") for header in headers)))
+        return tag("div.scroll", tag("table", head, tag("tbody", (cells("td", r) for r in rows))))
+
+    every = list(rows)
+    if rest := every[SHOWN_ROWS:]:
+        return [part(every[:SHOWN_ROWS]), folded(f"{len(rest):,} more", part(rest))]
+    return [part(every)]
+
+
+def folded(summary: str, *content: Content) -> Element:
+    return tag("details", tag("summary", summary), content)
+
+
+def bar(share: float) -> Element:
+    """Drawn in SVG, because the page's policy forbids style attributes."""
+    return tag("svg.bar", tag("rect", width=f"{share:.1%}", height="100%"), aria_hidden="true")

@@ -1,0 +1,110 @@
+"""Puts the page together, under a policy that lets nothing but its own script and style run."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import html
+from collections.abc import Iterator, Sequence
+from importlib import resources
+from pathlib import Path
+from string import Template
+from xml.etree.ElementTree import Element
+
+from anescope.diagnosis.check import Check
+from anescope.errors import InputError
+from anescope.files import StrPath, require_writable, write_text
+from anescope.formats import as_model
+from anescope.graph import Model
+from anescope.profiling.baseline import Comparison
+from anescope.profiling.profile import Profile
+from anescope.report.html import evidence, summary
+from anescope.report.html.data import page_data
+from anescope.report.html.markup import Content, render, tag, visible
+from anescope.report.html.subject import Subject
+from anescope.version import __version__
+
+SCRIPTS = ("common", "state", "tracks", "layout", "graph", "detail", "table", "roofline", "main")
+"""They become one module, in this order."""
+
+
+def write_html(
+    result: Check | Profile,
+    path: StrPath,
+    *,
+    model: Model | StrPath | None = None,
+    force: bool = False,
+) -> Path:
+    """Write the result of `check` or `profile` as one offline page.
+
+    A profile does not hold its graph, which is read again from the profiled file, or from `model`.
+    """
+    path = require_writable(path, force=force)
+    write_text(path, page([subject_of(result, model)]), force=force)
+    return path
+
+
+def subject_of(result: Check | Profile, model: Model | StrPath | None = None) -> Subject:
+    if isinstance(result, Check):
+        return Subject.of_check(result)
+    if not isinstance(result, Profile):
+        raise InputError(f"A page shows a check or a profile, not a {type(result).__name__}.")
+    if model is None and result.size_bytes is None:
+        raise InputError("This profile is of a model in memory; pass that as `model`.")
+    subject = Subject.of_profile(result, as_model(model or result.path))
+    ops = [op.name for op in subject.function.ops if not op.is_constant]
+    if ops != [op.name for op in result.ops]:
+        raise InputError(f"{subject.model.path} does not have the ops that were profiled.")
+    return subject
+
+
+def check_page(check: Check) -> str:
+    return page([Subject.of_check(check)])
+
+
+def profile_page(
+    model: Model, profiles: Sequence[Profile], comparisons: Sequence[Comparison] = ()
+) -> str:
+    """`comparisons` has one for each profile, or none."""
+    subjects = [Subject.of_profile(one, model, place) for place, one in enumerate(profiles)]
+    return page(subjects, comparisons)
+
+
+def page(subjects: Sequence[Subject], comparisons: Sequence[Comparison] = ()) -> str:
+    script = "\n".join(_asset(f"{name}.js") for name in SCRIPTS)
+    style = "\n".join(map(_asset, ("page.css", "explorer.css")))
+    return Template(_asset("page.html")).substitute(
+        name=html.escape(visible(subjects[0].model.path.name)),
+        verb="check" if subjects[0].check else "profile",
+        version=__version__,
+        style=style,
+        style_hash=_hash(style),
+        script=script,
+        script_hash=_hash(script),
+        summary=render(_summaries(subjects, comparisons)),
+        types=render(_only_for(one, "div", evidence.time_by_type(one)) for one in subjects),
+        evidence=render(_only_for(one, "div.cards", evidence.cards(one)) for one in subjects),
+        data=page_data(subjects),
+    )
+
+
+def _summaries(subjects: Sequence[Subject], comparisons: Sequence[Comparison]) -> Iterator[Element]:
+    if subjects[1:]:
+        yield summary.side_by_side(subjects)
+    for one in subjects:
+        baseline = summary.baseline(one, comparisons[one.place]) if comparisons else None
+        parts = (summary.verdict(one), summary.figures(one), baseline, summary.findings(one))
+        yield _only_for(one, "div.summary", parts)
+
+
+def _only_for(subject: Subject, selector: str, content: Content) -> Element:
+    """The script shows one subject at a time. Without it, all are shown, each under its label."""
+    return tag(selector, content, data_view=str(subject.place), data_label=subject.label)
+
+
+def _asset(name: str) -> str:
+    return (resources.files(__package__) / "assets" / name).read_text(encoding="utf-8")
+
+
+def _hash(source: str) -> str:
+    return f"sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}"
