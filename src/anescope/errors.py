@@ -10,6 +10,8 @@ class AnescopeError(Exception):
     """The base of every error that anescope raises on purpose."""
 
     exit_status = 2
+    kind = "input"
+    """What `--json` calls it."""
 
 
 class InputError(AnescopeError):
@@ -19,11 +21,14 @@ class InputError(AnescopeError):
 class ModelError(InputError):
     """The model is damaged, incomplete, or uses something that anescope cannot handle."""
 
+    kind = "model"
+
 
 class UnavailableError(AnescopeError):
     """The job needs hardware or a program that this machine lacks."""
 
     exit_status = 3
+    kind = "unavailable"
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

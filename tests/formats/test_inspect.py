@@ -26,7 +26,7 @@ def test_the_summary(cli, package, monkeypatch):
     (function,) = report["functions"]
     assert function["op_counts"] == {"const": 4, "linear": 2, "relu": 1}
     assert (function["inputs"][0]["dtype"], function["inputs"][0]["shape"]) == ("fp16", [1, 64])
-    assert (report["weights_bytes"], report["notes"]) == (WEIGHT_BYTES, [])
+    assert (report["weight_bytes"], report["notes"]) == (WEIGHT_BYTES, [])
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_a_model_without_usable_weights_is_inspected_with_a_note(cli, package, l
     if length is not None:
         (package / WEIGHTS_PATH).write_bytes(data[:length])
     done = cli("inspect", package, "--json", "-")
-    assert (done.status, done.json["weights_bytes"]) == (0, WEIGHT_BYTES)
+    assert (done.status, done.json["weight_bytes"]) == (0, WEIGHT_BYTES)
     assert cause in done.json["notes"][0]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import importlib
 import os
 import sys
@@ -41,6 +42,15 @@ class _Verbs(click.Group):
             return None
         return getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in VERBS and not ctx.resilient_parsing:
+            close = difflib.get_close_matches(args[0], VERBS, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else "start with `anescope check MODEL`."
+            ctx.fail(f"There is no command {args[0]!r}; {hint}")
+        return super().resolve_command(ctx, args)
+
 
 @click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, "-v", "--version", message="%(prog)s %(version)s")
@@ -51,6 +61,11 @@ def anescope() -> None:
     Examples:
       anescope check Model.mlpackage -i inputs.npz
       anescope profile Model.mlpackage --chip a18
+      anescope fix Model.mlpackage -i inputs.npz -o Fixed.mlpackage
+
+    \b
+    Tab completion, in ~/.zshrc (or with bash_source, in ~/.bashrc):
+      eval "$(_ANESCOPE_COMPLETE=zsh_source anescope)"
     """
 
 
@@ -66,29 +81,38 @@ def invoke(arguments: Sequence[str]) -> int:
         error.show()
         return error.exit_code
     except click.ClickException as error:
-        return _fail(arguments, error.format_message(), 2)
+        return _fail(arguments, "usage", error.format_message())
     except AnescopeError as error:
-        return _fail(arguments, str(error), error.exit_status)
+        return _fail(arguments, error.kind, str(error), error.exit_status)
     except (click.Abort, KeyboardInterrupt):
-        return _fail(arguments, "Interrupted.", INTERRUPTED)
+        return _fail(arguments, "interrupted", "Interrupted.", INTERRUPTED)
     except MemoryError:
-        return _fail(arguments, "This machine ran out of memory.", 2)
+        return _fail(arguments, "system", "This machine ran out of memory.")
     except OSError as error:
         subject = f"{error.filename}: " if error.filename else ""
-        return _fail(arguments, f"{subject}{error.strerror or error}.", 2)
+        return _fail(arguments, "system", f"{subject}{error.strerror or error}.")
     except Exception as error:
         if os.environ.get("ANESCOPE_DEBUG"):
             raise
         return _fail(
             arguments,
+            "bug",
             f"anescope hit a bug of its own ({type(error).__name__}: {error}); "
             "set ANESCOPE_DEBUG=1 for the traceback, and please report it.",
-            2,
         )
 
 
-def _fail(arguments: Sequence[str], message: str, status: int) -> int:
+def _fail(arguments: Sequence[str], kind: str, message: str, status: int = 2) -> int:
     from anescope.cli.output import report_failure
 
-    report_failure(arguments, message, status)
+    report_failure(arguments, _command(arguments), kind, message, status)
     return status
+
+
+def _command(arguments: Sequence[str]) -> str | None:
+    """The command as its result would have spelt it: `check`, `device run`."""
+    if not arguments or arguments[0] not in VERBS:
+        return None
+    verb = anescope.get_command(click.Context(anescope), arguments[0])
+    nested = isinstance(verb, click.Group) and {*arguments[1:2]} & {*verb.commands}
+    return " ".join(arguments[: 2 if nested else 1])

@@ -1,14 +1,17 @@
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import click
 
 from anescope.cli import options
+from anescope.cli.help import Verb
 from anescope.cli.output import Output, reporting
+from anescope.files import require_writable, write_text
 
 
-@click.command()
+@click.command(cls=Verb)
 @options.model
 @options.inputs
 @options.judged_numerics
@@ -42,9 +45,10 @@ from anescope.cli.output import Output, reporting
     help="Judge what --save or `device run` measured, with the inputs that it holds.",
 )
 @click.option("--case", metavar="NAME", help="The case, in device results that hold several.")
+@options.html
 @reporting
-def check(output: Output, **given: Any) -> int:
-    """Is the model right on the Neural Engine? If not, name the op at fault.
+def check(output: Output, html: Path | None, **given: Any) -> int:
+    """Judge accuracy on the Neural Engine, and name the op at fault.
 
     Exits 1 if the model is faulty.
 
@@ -55,13 +59,20 @@ def check(output: Output, **given: Any) -> int:
       anescope check Model.mlpackage -i inputs.npz --expect pytorch.npz
       anescope check Model.mlpackage -i inputs.npz --against model.pt2
       anescope check Model.mlpackage -i inputs.npz --stress
+      anescope check Model.mlpackage -i inputs.npz --html report.html
       anescope check Model.mlpackage -i inputs.npz --on coreml --save mac.npz
       anescope check Model.mlpackage --recording mac.npz
     """
     from anescope.diagnosis.check import check
     from anescope.report import check as report
 
+    if html:
+        require_writable(html, force=output.force)
     given["failures"] = given["failures"] or f"{given['model'].stem}_failures"
     result = check(**given, force=output.force)
+    if html:
+        from anescope.report.html import check_page
+
+        write_text(html, check_page(result), force=output.force)
     output.emit(report.show(result), report.to_json(result))
     return int(result.verdict == "faulty")

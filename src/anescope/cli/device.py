@@ -10,6 +10,7 @@ from click.core import ParameterSource
 
 from anescope.cli import options
 from anescope.cli.device_op_models import op_models
+from anescope.cli.help import Verb
 from anescope.cli.output import Output, reporting
 from anescope.errors import InputError
 from anescope.files import require_writable, write_text
@@ -45,11 +46,19 @@ _PROJECT_OPTIONS = (
         type=click.Choice(["cpu", "gpu", "ane", "all"]),
         help="Repeatable. Default: cpu and ane.",
     ),
-    click.option("--warmup", type=int, help="Predictions before the timed ones. Default: 10."),
-    click.option("--iterations", type=int, help="Timed predictions. Default: 50."),
+    click.option(
+        "--warmup", type=int, metavar="N", help="Predictions before the timed ones. Default: 10."
+    ),
+    click.option("--iterations", type=int, metavar="N", help="Timed predictions. Default: 50."),
     click.option("--tolerance", type=float, help="Relative L2 error. Default: 0.02."),
     click.option("--input-dims", metavar="1,3,224,224;...", help="Shapes, if there is no -i."),
-    click.option("--bundle-prefix", default="dev.anescope", show_default=True),
+    click.option(
+        "--bundle-prefix",
+        default="dev.anescope",
+        show_default=True,
+        metavar="ID",
+        help="For the app's bundle identifier.",
+    ),
 )
 
 
@@ -74,9 +83,17 @@ def device() -> None:
 device.add_command(op_models)
 
 
-@device.command()
+@device.command(cls=Verb)
 @_project_options
-@click.option("-o", "--output", "folder", required=True, type=options.PATH, metavar="DIR")
+@click.option(
+    "-o",
+    "--output",
+    "folder",
+    required=True,
+    type=options.PATH,
+    metavar="DIR",
+    help="The folder to write.",
+)
 @reporting
 def project(output: Output, folder: Path, **given: Any) -> None:
     """Write an iOS app and its tests. Works on any machine.
@@ -94,10 +111,16 @@ def project(output: Output, folder: Path, **given: Any) -> None:
     output.emit(report.show_project(written), report.project_json(written))
 
 
-@device.command("list")
+@device.command("list", cls=Verb)
 @reporting
 def list_(output: Output) -> None:
-    """Show the devices and simulators that this Mac knows."""
+    """Show the devices and simulators that this Mac knows.
+
+    \b
+    Examples:
+      anescope device list
+      anescope device list --json -
+    """
     from anescope.apple.device.devices import list_phones
     from anescope.report import device as report
 
@@ -105,7 +128,7 @@ def list_(output: Output) -> None:
     output.emit(report.show_phones(phones), report.phones_json(phones))
 
 
-@device.command()
+@device.command(cls=Verb)
 @_project_options
 @click.option("-d", "--device", "wanted", metavar="NAME", help="A name or UDID, if several.")
 @click.option("--simulator", is_flag=True, help="Use a simulator, which has no Neural Engine.")
@@ -125,6 +148,7 @@ def list_(output: Output) -> None:
     type=options.PATH,
     default="device-results.json",
     show_default=True,
+    help="Where the results go.",
 )
 @reporting
 def run(
@@ -156,7 +180,7 @@ def run(
     return _report(output, measured, destination, outputs=built.config.print_output, saved=True)
 
 
-@device.command()
+@device.command(cls=Verb)
 @click.argument("file", type=options.PATH)
 @click.option("--outputs", is_flag=True, help="Print the first values of every output.")
 @reporting
@@ -181,7 +205,9 @@ def _report(output: Output, measured: Results, file: Path, *, outputs: bool, sav
 
     score = score_suite(measured)
     view = report.show(measured, file if saved else None, outputs=outputs, score=score)
-    output.emit(view, report.to_json(measured, file, score))
+    output.emit(
+        view, report.to_json("device run" if saved else "device results", measured, file, score)
+    )
     return int(measured.failed)
 
 

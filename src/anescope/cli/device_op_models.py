@@ -5,10 +5,11 @@ from pathlib import Path
 import click
 
 from anescope.cli import options
+from anescope.cli.help import Verb
 from anescope.cli.output import Output, reporting
 
 
-@click.command("op-models")
+@click.command("op-models", cls=Verb)
 @click.option(
     "-o", "--output", "folder", type=options.PATH, required=True, help="The folder to write."
 )
@@ -22,6 +23,7 @@ from anescope.cli.output import Output, reporting
     "--seed",
     type=click.IntRange(min=0),
     default=0,
+    metavar="N",
     show_default=True,
     help="For inputs and weights.",
 )
@@ -31,7 +33,7 @@ from anescope.cli.output import Output, reporting
 def op_models(
     output: Output, folder: Path, only: tuple[str, ...], seed: int, chip: str, os: str
 ) -> None:
-    """Generate a model for each op type, and probes of the ANE's arithmetic.
+    """Write a model for each op type, and probes of arithmetic.
 
     The folder is a project for `device run`. Its results give the chip's support table, and score
     anescope's emulation. The probes expect what --chip is emulated to compute.

@@ -6,12 +6,13 @@ from pathlib import Path
 import click
 
 from anescope.cli import options
+from anescope.cli.help import Verb
 from anescope.cli.output import Output, reporting
 from anescope.errors import InputError
 from anescope.files import require_writable
 
 
-@click.command()
+@click.command(cls=Verb)
 @click.option("--self-test", is_flag=True, help="On a Mac, exercise every path that needs one.")
 @click.option(
     "-o",

@@ -2,17 +2,15 @@ from __future__ import annotations
 
 import click
 
+from anescope.cli import completion
+from anescope.cli.help import Verb
 from anescope.cli.output import Output, reporting
 from anescope.errors import unknown
 from anescope.report import rules as report
 
 
-def _complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    return [name for name in report.all_rules() if name.startswith(typed)]
-
-
-@click.command()
-@click.argument("rule", required=False, shell_complete=_complete)
+@click.command(cls=Verb)
+@click.argument("rule", required=False, shell_complete=completion.rules)
 @reporting
 def explain(output: Output, rule: str | None) -> None:
     """Say what a finding means and what to do about it. Without RULE, list them all.

@@ -6,13 +6,16 @@ from pathlib import Path
 
 import click
 
-from anescope.cli import options
+from anescope.cli import completion, options
+from anescope.cli.help import Verb
 from anescope.cli.output import Output, reporting
 
 
-@click.command()
+@click.command(cls=Verb)
 @options.model
-@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+@click.argument(
+    "names", nargs=-1, required=True, metavar="NAME...", shell_complete=completion.tensors
+)
 @click.option(
     "-o",
     "--output",

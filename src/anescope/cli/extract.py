@@ -5,11 +5,12 @@ from typing import Any
 
 import click
 
-from anescope.cli import options
+from anescope.cli import completion, options
+from anescope.cli.help import Verb
 from anescope.cli.output import Output, reporting
 
 
-@click.command()
+@click.command(cls=Verb)
 @options.model
 @options.inputs
 @click.option(
@@ -19,9 +20,28 @@ from anescope.cli.output import Output, reporting
     type=options.PATH,
     help="The package to write. Default: MODEL_cut.mlpackage.",
 )
-@click.option("--from", "start", multiple=True, metavar="TENSOR", help="Start here; repeatable.")
-@click.option("--to", "end", multiple=True, metavar="TENSOR", help="End here; repeatable.")
-@click.option("--around", metavar="OP", help="Cut around this op. Default: the op at fault.")
+@click.option(
+    "--from",
+    "start",
+    multiple=True,
+    metavar="TENSOR",
+    shell_complete=completion.tensors,
+    help="Start here; repeatable.",
+)
+@click.option(
+    "--to",
+    "end",
+    multiple=True,
+    metavar="TENSOR",
+    shell_complete=completion.tensors,
+    help="End here; repeatable.",
+)
+@click.option(
+    "--around",
+    metavar="OP",
+    shell_complete=completion.tensors,
+    help="Cut around this op. Default: the op at fault.",
+)
 @click.option(
     "--reach",
     type=int,
@@ -39,7 +59,7 @@ from anescope.cli.output import Output, reporting
 @options.os
 @reporting
 def extract(output: Output, destination: Path | None, **given: Any) -> None:
-    """Cut part of a model into a small package, with the inputs that reach it.
+    """Cut part of a model into a small package, with its inputs.
 
     Beside OUT.mlpackage go OUT_inputs.npz, and OUT_expected.npz with its outputs in fp32.
 

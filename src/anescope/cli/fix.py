@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from anescope.cli import options
+from anescope.cli.help import Verb
 from anescope.cli.output import Output, reporting
 
 
-@click.command()
+@click.command(cls=Verb)
 @options.model
 @options.inputs
 @click.option(
@@ -28,7 +29,7 @@ from anescope.cli.output import Output, reporting
 @options.os
 @reporting
 def fix(output: Output, destination: Path | None, **given: Any) -> int:
-    """Write the smallest repair that heals a model, once it is verified.
+    """Write the smallest verified repair of a faulty model.
 
     Rewrites that stay on the Neural Engine come first, then the fewest ops in fp32. Writes nothing
     if the model is fine or cannot be healed. Exits 1 if it is still faulty.

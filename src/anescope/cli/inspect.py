@@ -5,10 +5,11 @@ from typing import Any
 import click
 
 from anescope.cli import options
+from anescope.cli.help import Verb
 from anescope.cli.output import Output, reporting
 
 
-@click.command()
+@click.command(cls=Verb)
 @options.model
 @click.argument("patterns", nargs=-1, metavar="[PATTERN]...")
 @click.option("-t", "--tensors", is_flag=True, help="List every computed tensor.")

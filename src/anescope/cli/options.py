@@ -6,11 +6,17 @@ from pathlib import Path
 
 import click
 
+from anescope.cli import completion
+
 PATH = click.Path(path_type=Path)
 
 model = click.argument("model", type=PATH)
 function = click.option(
-    "-f", "--function", metavar="NAME", help="The function, in a model that has several."
+    "-f",
+    "--function",
+    metavar="NAME",
+    shell_complete=completion.functions,
+    help="The function, in a model that has several.",
 )
 inputs = click.option(
     "-i",
@@ -23,9 +29,22 @@ inputs = click.option(
 state = click.option(
     "--state", type=PATH, metavar="FILE.npz", help="The state to start from. Default: zeros."
 )
-chip = click.option("--chip", default="m4", show_default=True, help="Such as m1, m5-pro or a18.")
+chip = click.option(
+    "--chip",
+    default="m4",
+    show_default=True,
+    metavar="CHIP",
+    shell_complete=completion.chips,
+    help="Such as m1, m5-pro or a18.",
+)
 os = click.option(
-    "--os", "os", default="macos27", show_default=True, help="Such as macos15 or ios18."
+    "--os",
+    "os",
+    default="macos27",
+    show_default=True,
+    metavar="OS",
+    shell_complete=completion.systems,
+    help="Such as macos15 or ios18.",
 )
 judged_numerics = click.option(
     "--numerics",
@@ -61,6 +80,7 @@ compute_units = click.option(
 save = click.option(
     "--save", type=PATH, metavar="FILE", help="Record what Core ML computed, for check --recording."
 )
+html = click.option("--html", type=PATH, metavar="FILE", help="Write a report as one offline page.")
 timeout = click.option(
     "--timeout",
     "timeout_s",

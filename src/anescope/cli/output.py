@@ -9,11 +9,12 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import click
 
+from anescope.cli import completion
 from anescope.errors import AnescopeError, InputError
 from anescope.files import require_writable, write_text
 from anescope.limits import LIMITS, override_limits
@@ -54,12 +55,14 @@ class Output:
     json_path: str | None
     force: bool
     _progress: _ProgressLine
+    _held: list[str] = field(default_factory=list)
+    """JSON for stdout waits for the command's end, since an error would take its place."""
 
     def emit(self, view: View, data: Mapping[str, Any]) -> None:
         """Deliver a result. `data` is a `report.json.document`."""
         self._progress.clear()
         if self.json_path == STDOUT:
-            sys.stdout.write(json.dumps(data))
+            self._held.append(json.dumps(data))
             return
         if self.json_path:
             write_text(self.json_path, json.dumps(data), force=self.force)
@@ -68,7 +71,17 @@ class Output:
         colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         rendered = to_text(view, width=width, colour=colour)
         encoding = sys.stdout.encoding or "utf-8"
-        sys.stdout.write(rendered.encode(encoding, "replace").decode(encoding))
+        _write(rendered.encode(encoding, "replace").decode(encoding))
+
+
+def _write(content: str) -> None:
+    """A reader such as `head` may leave early, which changes neither the work nor the verdict."""
+    try:
+        sys.stdout.write(content)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def reporting(command: Callable[..., int | None]) -> Callable[..., int | None]:
@@ -77,13 +90,21 @@ def reporting(command: Callable[..., int | None]) -> Callable[..., int | None]:
     It goes below the command's own options. The command returns its exit status, or None for 0.
     """
 
-    @click.option("-j", "--json", "json_path", metavar="FILE", help="Write JSON; - is stdout.")
+    @click.option(
+        "-j",
+        "--json",
+        "json_path",
+        type=click.Path(readable=False),
+        metavar="FILE",
+        help="Write JSON; - is stdout.",
+    )
     @click.option("--force", is_flag=True, help="Overwrite files that exist.")
     @click.option(
         "--limit",
         "limits",
         multiple=True,
         metavar="NAME=N",
+        shell_complete=completion.limits,
         help=f"Raise a safety limit: {', '.join(LIMITS)}.",
     )
     @functools.wraps(command)
@@ -91,11 +112,16 @@ def reporting(command: Callable[..., int | None]) -> Callable[..., int | None]:
         if json_path and json_path != STDOUT:
             require_writable(json_path, force=force)
         progress = _ProgressLine()
+        output = Output(json_path, force, progress)
+        # Whatever a library prints must not end up among the JSON.
+        stray = contextlib.redirect_stdout(sys.stderr if json_path == STDOUT else sys.stdout)
         try:
-            with override_limits(**dict(map(_limit, limits))), listening(progress):
-                return command(output=Output(json_path, force, progress), **given)
+            with override_limits(**dict(map(_limit, limits))), listening(progress), stray:
+                status = command(output=output, **given)
         finally:
             progress.clear()
+        _write("".join(output._held))
+        return status
 
     return run
 
@@ -108,7 +134,9 @@ def _limit(setting: str) -> tuple[str, int]:
         raise InputError(f"--limit takes NAME=NUMBER, not {setting!r}.") from None
 
 
-def report_failure(arguments: Sequence[str], message: str, status: int) -> None:
+def report_failure(
+    arguments: Sequence[str], command: str | None, kind: str, message: str, status: int
+) -> None:
     """Print an error, and give it as JSON too if the command line asked for JSON.
 
     The line is searched rather than parsed, because the error may be that it does not parse.
@@ -116,10 +144,10 @@ def report_failure(arguments: Sequence[str], message: str, status: int) -> None:
     print(f"error: {text(' '.join(message.splitlines())).plain}", file=sys.stderr)
     own = list(arguments[: arguments.index("--")] if "--" in arguments else arguments)
     destination = _json_destination(own)
-    error = {"error": {"message": message, "exit_status": status}}
-    data = json.dumps(json.document(own[0] if own else "", None, error))
+    error = {"error": {"kind": kind, "message": message, "exit_status": status}}
+    data = json.dumps(json.document(command, None, error))
     if destination == STDOUT:
-        sys.stdout.write(data)
+        _write(data)
     elif destination:
         # Never over an existing file, even with --force: it may be the last good report.
         with contextlib.suppress(AnescopeError):

@@ -9,17 +9,30 @@ import click
 from anescope.apple.probe import survey
 from anescope.apple.probe.introspection import DEFAULT_CLASSES
 from anescope.apple.probe.program import Size, build_program
+from anescope.cli.help import Verb
 from anescope.cli.options import PATH
 from anescope.cli.output import Output, reporting
 from anescope.errors import InputError, UnavailableError
 from anescope.report import probe as report
 
 
-@click.command()
+@click.command(cls=Verb)
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @click.option("--classes", is_flag=True, help="Dump the classes NAME..., or a dozen usual ones.")
-@click.option("--channels", default=survey.DEFAULT_SIZE.channels, show_default=True)
-@click.option("--width", default=survey.DEFAULT_SIZE.width, show_default=True)
+@click.option(
+    "--channels",
+    default=survey.DEFAULT_SIZE.channels,
+    show_default=True,
+    metavar="N",
+    help="The convolution's channels.",
+)
+@click.option(
+    "--width",
+    default=survey.DEFAULT_SIZE.width,
+    show_default=True,
+    metavar="N",
+    help="Its input's width.",
+)
 @click.option(
     "--evaluations",
     type=click.IntRange(1, 100_000),

@@ -7,12 +7,14 @@ from typing import Any
 
 import click
 
-from anescope.cli import options
+from anescope.cli import completion, options
+from anescope.cli.help import Verb
 from anescope.cli.output import Output, reporting
 from anescope.errors import InputError
+from anescope.files import require_writable, write_text
 
 
-@click.command()
+@click.command(cls=Verb)
 @options.model
 @options.function
 @click.option("--all-functions", is_flag=True, help="Profile every function.")
@@ -22,9 +24,15 @@ from anescope.errors import InputError
     "chips",
     multiple=True,
     metavar="CHIP",
+    shell_complete=completion.chips,
     help="Such as m1, m5-pro or a18; several go side by side. Default: this Mac's, or m4.",
 )
-@click.option("--os", metavar="OS", help="Such as macos15 or ios18. Default: as --chip; macos27.")
+@click.option(
+    "--os",
+    metavar="OS",
+    shell_complete=completion.systems,
+    help="Such as macos15 or ios18. Default: as --chip; macos27.",
+)
 @click.option("--predict", is_flag=True, help="Use the rules, even on a Mac.")
 @click.option("--plan", type=options.PATH, metavar="FILE", help="Use a recorded plan or log.")
 @click.option(
@@ -56,6 +64,7 @@ from anescope.errors import InputError
     metavar="OLD.json",
     help="Compare with a saved profile, and exit 1 on a regression.",
 )
+@options.html
 @reporting
 def profile(
     output: Output,
@@ -67,6 +76,7 @@ def profile(
     use_gpu: bool,
     shapes: Sequence[str],
     baseline: Path | None,
+    html: Path | None,
     **given: Any,
 ) -> int:
     """Show where each op runs, why, and what it costs.
@@ -80,6 +90,7 @@ def profile(
       anescope profile Model.mlpackage --chip m1,m4,a18 --shape ids=1x128
       anescope profile Model.mlpackage --plan analytics.mil
       anescope profile Model.mlpackage --predict --baseline old.json
+      anescope profile Model.mlpackage --html report.html
     """
     from anescope.formats import load
     from anescope.profiling import profile as profiling
@@ -92,6 +103,10 @@ def profile(
         raise InputError("Choose one of --function, --all-functions and --list-functions.")
     if given["plan"] and (all_functions or len(names) > 1):
         raise InputError("A recorded plan describes one function on one chip; name just one.")
+    if html and list_functions:
+        raise InputError("--list-functions makes no profile for --html to show.")
+    if html:
+        require_writable(html, force=output.force)
     baselines = read_baselines(baseline, newest_schema=SCHEMA_VERSION) if baseline else []
     given |= {"shapes": dict(map(_shape, shapes)), "compute_units": "all" if use_gpu else "ane"}
     loaded = load(model)
@@ -109,6 +124,10 @@ def profile(
         for chip in wanted_chips
     ]
     comparisons = [compare(one, baselines) for one in profiles if baselines]
+    if html:
+        from anescope.report.html import profile_page
+
+        write_text(html, profile_page(loaded, profiles, comparisons), force=output.force)
     output.emit(
         report.show(*profiles, comparisons=comparisons),
         report.to_json(*profiles, comparisons=comparisons),

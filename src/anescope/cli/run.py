@@ -5,11 +5,12 @@ from typing import Any
 
 import click
 
-from anescope.cli import options
+from anescope.cli import completion, options
+from anescope.cli.help import Verb
 from anescope.cli.output import Output, reporting
 
 
-@click.command()
+@click.command(cls=Verb)
 @options.model
 @options.inputs
 @click.option("-o", "--output", "destination", type=options.PATH, help="Write an .npz.")
@@ -18,13 +19,18 @@ from anescope.cli.output import Output, reporting
     "taps",
     multiple=True,
     metavar="NAME",
+    shell_complete=completion.tensors,
     help="Also give these tensors: a name, a glob or an op type; repeatable.",
 )
 @click.option(
     "--stats", is_flag=True, help="Range, non-finite count and fp16 error of each tensor."
 )
 @click.option(
-    "--numerics", type=click.Choice(["fp32", "fp16", "ane"]), default="fp32", show_default=True
+    "--numerics",
+    type=click.Choice(["fp32", "fp16", "ane"]),
+    default="fp32",
+    show_default=True,
+    help="The arithmetic to emulate.",
 )
 @options.function
 @options.state

@@ -16,6 +16,7 @@ from click.core import ParameterSource
 from anescope.apple import host
 from anescope.apple.trace import recording
 from anescope.apple.trace.summary import read_trace
+from anescope.cli.help import Verb
 from anescope.cli.options import PATH
 from anescope.cli.output import STDOUT, Output, reporting
 from anescope.errors import InputError
@@ -31,7 +32,7 @@ _OPTIONS_OF = {
 }
 
 
-@click.command()
+@click.command(cls=Verb)
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 @click.option("-o", "--output", "destination", type=PATH, metavar="X.trace", help="Where to save.")
 @click.option("--template", default=recording.TEMPLATE, show_default=True, help="A name or file.")
@@ -71,7 +72,7 @@ def trace(
     open_trace: bool,
     output: Output,
 ) -> None:
-    """Record COMMAND with Instruments, and summarise its use of Core ML.
+    """Record a command's use of Core ML with Instruments.
 
     Recording needs a Mac with Xcode. Ctrl-C stops it and keeps the trace.
 

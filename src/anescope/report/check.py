@@ -14,7 +14,7 @@ from anescope.phrases import count, number, percent
 from anescope.profiling.summary import PlacementSummary
 from anescope.report import findings, hardware
 from anescope.report.json import document
-from anescope.report.terminal import View, fields, heading, table, text
+from anescope.report.terminal import View, heading, table, text
 
 STORIES = {
     "fine": "is within tolerance",
@@ -38,10 +38,23 @@ def headline(check: Check) -> str:
     return f"{check.model.path.name}{which} {STORIES[check.story]}{inputs}{kind}."
 
 
+def caveat(check: Check) -> str | None:
+    """Why a model can be wrong on an engine that it is not expected to use."""
+    if check.story != "wrong_on_ane" or check.placement.ane_ops:
+        return None
+    return (
+        "Core ML is predicted to keep this model off the Neural Engine, so the fault may not show "
+        "yet. Every op that the engine supports is judged wherever it is placed, since a larger "
+        "model or another system can move it there."
+    )
+
+
 def show(check: Check) -> View:
     faulty = check.verdict == "faulty"
     verdict = ("FAULTY", "bold red") if faulty else ("OK", "bold green")
     yield Text.assemble(verdict, "  ", text(headline(check), "bold"))
+    if sentence := caveat(check):
+        yield text(sentence)
     yield from findings.show(f for f in check.findings if f.severity == "error")
     yield from _hardware(check)
     basis = f"against {check.reference}; tolerance {percent(check.tolerance)}; emulated"
@@ -68,7 +81,7 @@ def to_json(check: Check) -> dict[str, Any]:
         "problem": check.problem,
         "findings": check.findings,
         "basis": "emulated",
-        "chip": check.target.chip.name,
+        "target": check.target,
         "tolerance": check.tolerance,
         "reference": check.reference,
         "sample": check.sample,
@@ -76,7 +89,7 @@ def to_json(check: Check) -> dict[str, Any]:
         "outputs": check.outputs,
         "samples": check.samples,
         "source": check.source,
-        "headroom": check.headroom,
+        "headroom": [{**vars(margin), "used": margin.used} for margin in check.headroom],
         "placement": _placement_json(check.placement),
         "hardware": hardware.check_json(check.hardware) if check.hardware else None,
         "notes": check.notes,
@@ -171,21 +184,19 @@ def _headroom(check: Check) -> View:
 
 
 def placement_sentence(placement: PlacementSummary) -> str:
-    sentence = (
-        f"{placement.ane_ops:,} of {count(placement.total_ops, 'op')} run on the Neural Engine, "
-        f"with {count(placement.interruptions, 'interruption')}"
-    )
+    sentence = f"{placement.ane_ops:,} of {count(placement.total_ops, 'op')} on the Neural Engine"
+    if placement.interruptions:
+        sentence += f", with {count(placement.interruptions, 'interruption')}"
     latency = placement.latency
-    return f"{sentence}, in about {number(latency.ms)} ms." if latency else f"{sentence}."
+    return f"{sentence}; about {number(latency.ms)} ms a call." if latency else f"{sentence}."
 
 
 def _placement(check: Check) -> View:
     yield heading("Placement", f"predicted for {check.target.label}; anescope profile has more")
     yield text(placement_sentence(check.placement))
-    for finding in check.placement.findings[:_SHOWN_FALLBACKS]:
-        subject = f"{finding.op.name} ({finding.op.type})" if finding.op else "The model"
-        others = f" and {len(finding.repeats)} more" if finding.repeats else ""
-        yield fields([("-", f"{subject}{others}: {finding.rule.title}.")])
+    yield from findings.show(check.placement.findings[:_SHOWN_FALLBACKS])
+    if (hidden := len(check.placement.findings) - _SHOWN_FALLBACKS) > 0:
+        yield text(f"and {count(hidden, 'more finding')}", "dim")
 
 
 def _placement_json(placement: PlacementSummary) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from rich.padding import Padding
 from rich.text import Text
 
 from anescope.apple.device.config import FILE_NAME
@@ -19,7 +18,7 @@ from anescope.graph.types import spell_shape
 from anescope.phrases import count, number, percent
 from anescope.report.json import document
 from anescope.report.op_models import score_to_json, show_score
-from anescope.report.terminal import View, fields, heading, size, table, text
+from anescope.report.terminal import View, fields, heading, indented, size, table, text, verbatim
 from anescope.validation.op_models import SuiteScore
 
 _STYLES = {"passed": "green", "failed": "bold red", "error": "bold red", "unchecked": "yellow"}
@@ -46,19 +45,20 @@ def show_project(project: Project) -> View:
         yield text(f"and {len(config.cases) - _SHOWN_CASES} more", "dim")
     yield Text()
     runs = f"{config.warmup} warm-up and {config.iterations} timed predictions"
+    folder = shlex.quote(str(project.path))
     yield fields(
         [
             ("each case", f"{runs} on {', '.join(config.compute_units)}"),
             ("tolerance", percent(config.tolerance)),
             ("settings", project.path / FILE_NAME),
-            ("on a Mac", f"anescope device run {shlex.quote(str(project.path))} --team TEAM_ID"),
+            ("on a Mac", verbatim(f"anescope device run {folder} --team TEAM_ID")),
         ]
     )
     yield from _notes(project.notes)
 
 
 def project_json(project: Project) -> dict[str, Any]:
-    body = {"path": project.path, "config": project.config, "notes": project.notes}
+    body = {"output_path": project.path, "config": project.config, "notes": project.notes}
     return document("device project", None, body)
 
 
@@ -105,7 +105,7 @@ def show(
     for case, run in runs:
         if run.failures:
             yield Text("\n") + text(f"{case.name} on {run.compute_units}", "bold red")
-            yield from (Padding(text(line), (0, 0, 0, 2), expand=False) for line in run.failures)
+            yield from map(indented, run.failures)
     # The operator suite's timings are mostly those of its ballast, so its score takes their place.
     yield from show_score(score) if score else _measurements(runs)
     if outputs:
@@ -130,7 +130,7 @@ def _measurements(runs: Sequence[tuple[CaseResult, Run]]) -> View:
         )
 
 
-def to_json(results: Results, path: Path, score: SuiteScore | None = None) -> dict[str, Any]:
+def to_json(command: str, results: Results, path: Path, score: SuiteScore | None) -> dict[str, Any]:
     """The figures without the tensors, which stay in the results file."""
     cases = [
         {
@@ -152,7 +152,7 @@ def to_json(results: Results, path: Path, score: SuiteScore | None = None) -> di
         "op_models": score and score_to_json(score),
         "notes": results.notes,
     }
-    return document("device results", None, body)
+    return document(command, None, body)
 
 
 def _run_json(run: Run) -> dict[str, Any]:

@@ -45,11 +45,15 @@ def show_self_test(result: SelfTest, bundle: Path) -> View:
 
 
 def to_json(checkup: Checkup) -> dict[str, Any]:
-    return document("doctor", None, vars(checkup))
+    return document("doctor", None, {**vars(checkup), "self_test": None})
 
 
 def self_test_to_json(result: SelfTest) -> dict[str, Any]:
-    summary = {"verdict": "failed" if result.failed else "ok", "steps": result.steps}
+    summary = {
+        "basis": "measured",
+        "verdict": "failed" if result.failed else "ok",
+        "steps": result.steps,
+    }
     return document("doctor", None, {**vars(result.checkup), "self_test": summary})
 
 

@@ -46,7 +46,7 @@ def to_json(exposed: Exposed) -> dict[str, Any]:
         }
         for new in exposed.added
     ]
-    body = {"written": exposed.path, "added": added, "skipped": exposed.skipped}
+    body = {"output_path": exposed.path, "added": added, "skipped": exposed.skipped}
     return document("expose", exposed.model, {**body, "renamed": exposed.renamed})
 
 

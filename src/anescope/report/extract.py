@@ -9,7 +9,7 @@ from typing import Any
 from anescope.diagnosis.extract import Extraction
 from anescope.phrases import count, percent
 from anescope.report.json import document
-from anescope.report.terminal import View, fields, heading, table, text
+from anescope.report.terminal import View, fields, heading, table, text, verbatim
 
 _SHOWN = 12
 
@@ -53,12 +53,13 @@ def show(cut: Extraction) -> View:
     yield ""
     yield from (text(note, "dim") for note in cut.notes)
     command = shlex.join(["anescope", "check", str(cut.path), "-i", str(cut.inputs_path)])
-    yield text(f"Next: {command}", "dim")
+    yield verbatim(f"Next: {command}", "dim")
 
 
 def to_json(cut: Extraction) -> dict[str, Any]:
     body = {
         "function": cut.function,
+        "verdict": "faulty" if cut.faulty else "ok",
         "output_path": cut.path,
         "inputs_path": cut.inputs_path,
         "expected_path": cut.expected_path,
@@ -70,7 +71,6 @@ def to_json(cut: Extraction) -> dict[str, Any]:
         "basis": "emulated",
         "tolerance": cut.tolerance,
         "errors": cut.errors,
-        "faulty": cut.faulty,
         "scrambling": cut.scrambling,
         "survives": cut.survives,
         "notes": cut.notes,

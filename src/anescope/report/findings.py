@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from rich.padding import Padding
 from rich.text import Text
 
 from anescope.findings import Finding, Proof
 from anescope.phrases import count, percent
-from anescope.report.terminal import View, fields, text
+from anescope.report.terminal import View, fields, indented, text
 
 STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 
@@ -23,7 +22,7 @@ def show(findings: Iterable[Finding]) -> View:
         if finding.repeats:
             title.append(f" and {len(finding.repeats)} more like it")
         yield title
-        yield Padding(text(finding.message), (0, 0, 0, 2), expand=False)
+        yield indented(finding.message)
         yield fields(_details(finding), indent=2)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from rich.padding import Padding
 from rich.text import Text
 
 from anescope.diagnosis.fix import Cost, Fix
@@ -14,7 +13,7 @@ from anescope.diagnosis.repair.verification import Verification
 from anescope.edit.rewrites.rules import KEPT_IN_FP32
 from anescope.phrases import count, number, percent
 from anescope.report.json import document
-from anescope.report.terminal import View, fields, heading, table, text
+from anescope.report.terminal import View, fields, heading, table, text, verbatim
 
 _VERDICTS = {
     "fine": ("OK", "bold green"),
@@ -66,11 +65,12 @@ def show(fix: Fix) -> View:
 def to_json(fix: Fix) -> dict[str, Any]:
     body = {
         "function": fix.function,
+        "verdict": "ok" if fix.ok else "faulty",
         "outcome": fix.outcome,
         "output_path": fix.path,
         "obstacle": fix.obstacle,
         "basis": "emulated",
-        "chip": fix.target.chip.name,
+        "target": fix.target,
         "tolerance": fix.tolerance,
         "reference": fix.reference,
         "edits": fix.edits,
@@ -104,7 +104,7 @@ def _edit(edit: Edit) -> View:
         [*rows, ("in source", "ct.convert(..., compute_precision=precision), where")], indent=2
     )
     for line in edit.at_conversion.splitlines():
-        yield Padding(text(line), (0, 0, 0, 4), expand=False)
+        yield verbatim(f"    {line}")
 
 
 def _errors(fix: Fix) -> View:

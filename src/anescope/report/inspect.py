@@ -67,7 +67,7 @@ def to_json(inspection: Inspection) -> dict[str, Any]:
         "functions": [_function_json(function) for function in inspection.functions],
         "interface": inspection.signature and vars(inspection.signature),
         "weights": weights,
-        "weights_bytes": sum(group.nbytes for group in inspection.weights),
+        "weight_bytes": sum(group.nbytes for group in inspection.weights),
         "metadata": inspection.metadata,
         "notes": inspection.notes,
     }
@@ -170,10 +170,10 @@ def _tensor_lists(functions: Sequence[FunctionSummary]) -> View:
 
 
 def _tensor_lines(tensors: Sequence[Tensor]) -> Text:
-    """Not a table, which would fold long names so that they could not be copied."""
+    """One line for each tensor, however long, for grep."""
     name_width = min(max(len(tensor.name) for tensor in tensors), _NAME_COLUMN)
     op_width = max(len(tensor.op_type or "input") for tensor in tensors)
-    return Text("\n").join(
+    return Text("\n", no_wrap=True).join(
         text(
             f"{tensor.name:{name_width}}  {tensor.op_type or 'input':{op_width}}  {tensor.type}"
             + (f"  in {tensor.inside}" if tensor.inside else "")

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from anescope.engine.chips import Target
 from anescope.findings import Finding, Rule
 from anescope.version import __version__
 
@@ -18,7 +19,7 @@ SCHEMA_VERSION = 1
 """Raised only with a migration: saved reports and baselines must keep opening."""
 
 
-def document(command: str, model: object, body: Mapping[str, Any]) -> dict[str, Any]:
+def document(command: str | None, model: object, body: Mapping[str, Any]) -> dict[str, Any]:
     """`model` is a path, a mapping that describes the model, or None."""
     if isinstance(model, PurePath | str):
         model = {"input_path": str(model)}
@@ -42,6 +43,8 @@ def plain(value: Any) -> Any:
         case Finding():
             fields = {name: item for name, item in _fields(value).items() if name != "advice"}
             return plain({**fields, "remedy": value.remedy})
+        case Target():
+            return {"chip": value.chip.name, "os": value.os.name}
         case Rule():
             return value.id
         case Mapping():

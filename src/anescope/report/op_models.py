@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from anescope.phrases import count, percent
 from anescope.report.json import document, plain
-from anescope.report.terminal import View, fields, heading, table, text
+from anescope.report.terminal import View, fields, heading, table, text, verbatim
 
 if TYPE_CHECKING:
     from anescope.apple.op_models.suite import Suite
@@ -27,13 +27,18 @@ def show(suite: Suite) -> View:
         rows.append(("CPU", f"{count(len(elsewhere), 'model')}: {', '.join(elsewhere)}"))
     yield fields(rows)
     yield heading("Next, on a Mac with a device attached")
-    yield text(f"anescope device run {shlex.quote(str(suite.path))} --team TEAM_ID")
+    yield verbatim(f"anescope device run {shlex.quote(str(suite.path))} --team TEAM_ID")
 
 
 def to_json(suite: Suite) -> dict[str, Any]:
-    target = {"chip": suite.target.chip.name, "os": suite.target.os.name}
-    body = {"path": suite.path, "seed": suite.seed, **target, "basis": "predicted"}
-    return document("device op-models", None, {**body, "models": suite.entries})
+    body = {
+        "output_path": suite.path,
+        "seed": suite.seed,
+        "basis": "predicted",
+        "target": suite.target,
+        "models": suite.entries,
+    }
+    return document("device op-models", None, body)
 
 
 def show_score(score: SuiteScore) -> View:
@@ -58,7 +63,7 @@ def _support(score: SuiteScore) -> View:
     for one in sorted(score.support_table, key=lambda o: (not o.mispredicted, not o.supported)):
         groups[words[one.supported], words[one.predicted_supported]].append(one.name)
     rows = ((*verdicts, ", ".join(names)) for verdicts, names in groups.items())
-    yield table(["Device", "Predicted", "Ops"], rows)
+    yield table(["device", "predicted", "ops"], rows)
 
 
 def _emulation(score: SuiteScore) -> View:
@@ -72,7 +77,7 @@ def _emulation(score: SuiteScore) -> View:
     )
     if inexact:
         inexact.sort(key=lambda pair: -pair[1].relative_error)
-        headers = ["Model", ">Error", ">Exact values", ">In IEEE fp16"]
+        headers = ["model", ">error", ">exact values", ">in IEEE fp16"]
         yield table(headers, ((name, *_figures(found)) for name, found in inexact))
         missed = {name for name, _ in inexact}
         yield fields(
@@ -100,8 +105,7 @@ def score_to_json(score: SuiteScore) -> dict[str, Any]:
     bases = {"predicted_supported": "predicted", "supported": "apple_estimate"}
     return plain(
         {
-            "chip": score.target.chip.name,
-            "os": score.target.os.name,
+            "target": score.target,
             "basis": {**bases, "device": "apple_estimate", "agreement": "measured"},
             "models": score.outcomes,
             "notes": score.notes,

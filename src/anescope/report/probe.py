@@ -57,7 +57,7 @@ def show_emitted(size: Size, paths: Sequence[Path]) -> View:
 
 
 def emitted_to_json(size: Size, paths: Sequence[Path]) -> dict[str, Any]:
-    return document("probe", None, {"size": size, "files": paths})
+    return document("probe", None, {"size": size, "output_paths": paths})
 
 
 def _verdict(evaluation: Evaluation | Failure | None) -> Text:
@@ -88,7 +88,7 @@ def _sweep(sweep: Sweep) -> View:
         floor, peak = number(sweep.call_floor_ms), number(sweep.peak_tflop_per_s)
         yield fields([("call floor", f"{floor} ms"), ("peak", f"{peak} TFLOP/s")])
     yield table(
-        (">Channels", ">Width", ">Convs", ">GFLOP", ">Median ms", ">TFLOP/s", "Output"),
+        (">channels", ">width", ">convs", ">GFLOP", ">median ms", ">TFLOP/s", "output"),
         map(_sweep_row, sweep.sizes),
     )
 
@@ -122,16 +122,16 @@ def _statistics(bare: BareStatistics, filled: Statistics | None) -> View:
         outcomes.append(("in a request", f"unavailable. {reason}" if reason else "counters read"))
     yield fields(outcomes)
     filled = filled or Statistics()
-    columns = {"After alloc/init": bare.properties, "First call": filled.first}
-    columns = {title: c for title, c in {**columns, "Last call": filled.last}.items() if c}
+    columns = {"after alloc/init": bare.properties, "first call": filled.first}
+    columns = {title: c for title, c in {**columns, "last call": filled.last}.items() if c}
     if keys := sorted({key for column in columns.values() for key in column}):
         rows = [(key, *(_reading(c.get(key)) for c in columns.values())) for key in keys]
         yield text("")
-        yield table(("Property", *columns), rows)
+        yield table(("property", *columns), rows)
     counters = filled.counters_per_evaluation
     if live := [(name, number(value)) for name, value in counters.items() if value is not None]:
         yield text("")
-        yield table(("Counter", ">Per call"), live)
+        yield table(("counter", ">per call"), live)
         if silent := len(counters) - len(live):
             yield text(f"{count(silent, 'other counter')} unavailable: zero or reset.", "dim")
 

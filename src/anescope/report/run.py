@@ -46,7 +46,7 @@ def to_json(ran: Ran, written: Path | None) -> dict[str, Any]:
         "function": ran.function,
         "numerics": None if ran.live else ran.numerics,
         "basis": ran.basis,
-        "written": written,
+        "output_path": written,
         "predictions": predictions,
         "stats": [stats_json(stats) for stats in ran.stats],
         "hardware": hardware.setup_json(ran.live.setup) if ran.live else None,

@@ -6,11 +6,10 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
-from rich import box
 from rich.console import Console, RenderableType
-from rich.padding import Padding
-from rich.table import Column, Table
 from rich.text import Text
+
+from anescope.report.layout import Fields, Paragraph, Table
 
 View = Iterable[RenderableType]
 
@@ -28,29 +27,29 @@ def heading(title: str, aside: str = "") -> Text:
     return Text.assemble("\n", text(title, "bold"), text(f"  {aside}" if aside else "", "dim"))
 
 
+def verbatim(content: object, style: str = "") -> Text:
+    """A command or a record, which stays on one line however long it is."""
+    line = text(content, style)
+    line.no_wrap = True
+    return line
+
+
+def indented(content: object, indent: int = 2) -> RenderableType:
+    return Paragraph(_cell(content), indent)
+
+
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     """A header that starts with `>` marks a column of figures, which is aligned right."""
-    columns = [
-        Column(text(header[1:]), justify="right", no_wrap=True)
-        if header.startswith(">")
-        else Column(text(header), overflow="fold")
-        for header in headers
-    ]
-    made = Table(
-        *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
+    return Table(
+        [text(header.removeprefix(">"), "dim") for header in headers],
+        [header.startswith(">") for header in headers],
+        [list(map(_cell, row)) for row in rows],
     )
-    made.header_style = made.border_style = "dim"
-    for row in rows:
-        made.add_row(*map(_cell, row))
-    return made
 
 
 def fields(pairs: Iterable[tuple[str, object]], indent: int = 0) -> RenderableType:
     """Labels on the left, and values that wrap beside them."""
-    grid = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
-    for label, value in pairs:
-        grid.add_row(text(label), _cell(value))
-    return Padding(grid, (0, 0, 0, indent), expand=False)
+    return Fields([(text(label, "dim"), _cell(value)) for label, value in pairs], indent)
 
 
 def _cell(value: object) -> Text:
@@ -71,5 +70,5 @@ def to_text(view: View, *, width: int = 80, colour: bool = False) -> str:
     )
     with console.capture() as capture:
         for part in view:
-            console.print(part, markup=False, highlight=False, emoji=False)
+            console.print(indented(part, 0) if isinstance(part, str | Text) else part, crop=False)
     return "".join(line.rstrip() + "\n" for line in capture.get().splitlines())

@@ -24,24 +24,25 @@ def show(summary: Summary) -> View:
     for title, rows in (("Predictions", summary.predictions), ("Loads", summary.loads)):
         if rows:
             yield heading(title, "measured, ms")
-            yield table(("Model", *_FIGURES), [(row.name, *_figures(row)) for row in rows])
+            yield table(("model", *_FIGURES), [(row.name, *_figures(row)) for row in rows])
     if others := _other_spans(summary):
         yield heading("Spans", "measured, ms")
         shown = [(row.name, row.source, *_figures(row)) for row in others[:SPANS_SHOWN]]
-        yield table(("Name", "From", *_FIGURES), shown)
+        yield table(("name", "from", *_FIGURES), shown)
         if len(others) > SPANS_SHOWN:
             yield text(f"and {len(others) - SPANS_SHOWN:,} more, in --json", "dim")
     if summary.events:
         yield heading("Events")
-        yield table(("Name", ">Count"), list(summary.events.items())[:SPANS_SHOWN])
+        yield table(("name", ">count"), list(summary.events.items())[:SPANS_SHOWN])
     if summary.notes:
         yield text("")
         yield fields(("note", note) for note in summary.notes)
 
 
 def to_json(summary: Summary) -> dict[str, Any]:
-    keys = ("trace", "run", "loads", "predictions", "ane", "spans", "events", "notes")
-    return document("trace", None, {"basis": "measured", **{k: getattr(summary, k) for k in keys}})
+    keys = ("run", "loads", "predictions", "ane", "spans", "events", "notes")
+    figures = {key: getattr(summary, key) for key in keys}
+    return document("trace", None, {"basis": "measured", "trace_path": summary.trace, **figures})
 
 
 def show_restored(binary: Path) -> View:
@@ -49,7 +50,7 @@ def show_restored(binary: Path) -> View:
 
 
 def restored_to_json(binary: Path) -> dict[str, Any]:
-    return document("trace", None, {"restored": binary})
+    return document("trace", None, {"restored_path": binary})
 
 
 def to_perfetto(summary: Summary) -> dict[str, Any]:
@@ -149,7 +150,7 @@ def _run(run: Run) -> Iterator[tuple[str, str]]:
             yield label, ", ".join(filter(None, parts))
 
 
-_FIGURES = (">Count", ">Median", ">p95", ">Max", ">Total")
+_FIGURES = (">count", ">median", ">p95", ">max", ">total")
 
 
 def _figures(row: Durations) -> tuple[str, ...]:

@@ -32,7 +32,7 @@ class Step:
     name: str
     status: Status
     summary: str
-    seconds: float
+    duration_s: float
     details: Mapping[str, Any]
 
 
@@ -57,8 +57,8 @@ def self_test() -> SelfTest:
             announce(f"Self-test: {name}", index / len(STEPS))
             started = time.monotonic()
             outcome = _attempt(step, folder)
-            seconds = time.monotonic() - started
-            steps.append(Step(name, outcome.status, outcome.summary, seconds, outcome.details))
+            duration_s = time.monotonic() - started
+            steps.append(Step(name, outcome.status, outcome.summary, duration_s, outcome.details))
         left = sorted(path for path in folder.rglob("*") if path.is_file())
         files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in left}
     return SelfTest(checkup, tuple(steps), files)
