@@ -77,8 +77,8 @@ def _figure(
 
 def _accuracy(check: Check | None) -> Element:
     if check is None:
-        remark = ("accuracy needs ", tag("code", "anescope check"))
-        return _figure("Output error", "Not checked", remark, None, ".unknown")
+        advice = ("accuracy needs ", tag("code", "anescope check"))
+        return _figure("Output error", "Not checked", advice, None, ".unknown")
     measured = check.hardware if check.story == "wrong_on_hardware" else None
     outputs = measured.outputs if measured else check.outputs
     if not outputs:
@@ -127,18 +127,23 @@ def _finding(subject: Subject, finding: Finding) -> Element:
         " ",
         basis(finding.basis),
     )
-    about = [("Rule", tag("code", rule.id)), ("Why", rule.explanation), ("Source", rule.source)]
-    if finding.repeats:
-        about.insert(0, ("Also at", tag("span", _links(subject, finding.repeats))))
-    if finding.proof and len(finding.proof.ops) > SHOWN_OPS:
-        about.insert(0, ("In the proof", tag("span", _links(subject, finding.proof.ops))))
     return tag(
         f"article.finding.{finding.severity}",
         title,
         tag("p", finding.message),
         fields(_details(subject, finding)),
-        folded("More about this finding", fields(about)),
+        folded("More about this finding", fields(_background(subject, finding))),
     )
+
+
+def _background(subject: Subject, finding: Finding) -> Iterator[tuple[str, Content]]:
+    if finding.repeats:
+        yield "Also at", _links(subject, finding.repeats)
+    if finding.proof and len(finding.proof.ops) > SHOWN_OPS:
+        yield "In the proof", _links(subject, finding.proof.ops)
+    yield "Rule", tag("code", finding.rule.id)
+    yield "Why", finding.rule.explanation
+    yield "Source", finding.rule.source
 
 
 def _links(subject: Subject, ops: Sequence[OpRef]) -> Content:
