@@ -20,17 +20,12 @@ def milliseconds(ms: float | None) -> str:
     return "-" if ms is None else f"{ms:,.4f}"
 
 
-def short(name: str, width: int = 24) -> str:
-    """A converter's names differ at both ends, so the middle goes. JSON has them whole."""
-    return name if len(name) <= width else f"{name[: width - 10]}..{name[-8:]}"
-
-
 def show_types(profile: Profile, basis: str) -> View:
     total_ms = profile.totals.ms
     groups = list(profile.types.items())
     rows = (
         (
-            short(type),
+            type,
             len(group.ops),
             milliseconds(group.ms),
             percent(group.ms / total_ms) if group.ms and total_ms else "-",
@@ -47,7 +42,7 @@ def show_types(profile: Profile, basis: str) -> View:
 
 def show_slowest(profile: Profile, basis: str) -> View:
     rows = [
-        (short(op.name), short(op.type, 16), op.device, milliseconds(op.ms), *_traffic(op))
+        (op.name, op.type, op.device, milliseconds(op.ms), *_traffic(op))
         for op in slowest(profile.ops, TOP_OPS)
     ]
     if rows:
@@ -58,7 +53,7 @@ def show_slowest(profile: Profile, basis: str) -> View:
 def show_convolutions(profile: Profile, basis: str) -> View:
     rows = [
         (
-            short(op.name),
+            op.name,
             "{}x{}".format(*conv.kernel),
             conv.input_channels,
             conv.output_channels,
@@ -86,9 +81,7 @@ def show_fallbacks(profile: Profile) -> View:
     def reason(op: OpRow) -> str:
         return f"{op.reason}{' (predicted)' if recorded and op.reason_basis == 'predicted' else ''}"
 
-    rows = (
-        (short(op.name), short(op.type, 16), op.device, reason(op)) for op in ops[:SHOWN_FALLBACKS]
-    )
+    rows = ((op.name, op.type, op.device, reason(op)) for op in ops[:SHOWN_FALLBACKS])
     yield heading("Off the Neural Engine", count(len(ops), "op"))
     yield table(["op", "type", "on", "reason"], rows)
     yield from _rest(len(ops) - SHOWN_FALLBACKS, "op")
@@ -104,8 +97,8 @@ def show_differences(agreement: Agreement, target: str) -> View:
     if differences:
         rows = (
             (
-                short(one.op.name),
-                short(one.op.type, 16),
+                one.op.name,
+                one.op.type,
                 one.op.device,
                 one.predicted_device,
                 _why(one),
