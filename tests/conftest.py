@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from anescope.cli import invoke
+from anescope.cli.output import Output
+from tests.schemas import violation
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 
@@ -52,8 +54,18 @@ class Finished:
 
 @pytest.fixture
 def cli(capsys, monkeypatch):
-    """Run the command in this process: `cli("check", path, "--json", "-").json`."""
+    """Run the command in this process: `cli("check", path, "--json", "-").json`.
+
+    Every result is held to its JSON Schema, whether or not the test asks for JSON.
+    """
     monkeypatch.setenv("ANESCOPE_DEBUG", "1")
+    emit = Output.emit
+
+    def emit_valid(output, view, data):
+        assert violation(data) is None
+        emit(output, view, data)
+
+    monkeypatch.setattr(Output, "emit", emit_valid)
 
     def run(*arguments):
         capsys.readouterr()

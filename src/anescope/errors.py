@@ -21,8 +21,6 @@ class InputError(AnescopeError):
 class ModelError(InputError):
     """The model is damaged, incomplete, or uses something that anescope cannot handle."""
 
-    kind = "model"
-
 
 class UnavailableError(AnescopeError):
     """The job needs hardware or a program that this machine lacks."""

@@ -70,7 +70,7 @@ def test_a_saved_input_fails_again_and_an_earlier_one_is_kept(cli, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     model, *inputs = causal_attention().save(tmp_path)
     first, second = (cli("check", model, *inputs, "--stress", "-j", "-").json for _ in range(2))
-    saved = [report["samples"][0]["saved"] for report in (first, second)]
+    saved = [report["samples"][0]["saved_path"] for report in (first, second)]
     assert [path.split("/")[0] for path in saved] == ["model_failures", "model_failures-2"]
     assert cli("check", model, "-i", saved[0]).status == 1
 

@@ -147,8 +147,7 @@ def list_(output: Output) -> None:
     "destination",
     type=options.PATH,
     default="device-results.json",
-    show_default=True,
-    help="Where the results go.",
+    help="Default: device-results.json.",
 )
 @reporting
 def run(

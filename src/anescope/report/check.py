@@ -9,6 +9,7 @@ from rich.text import Text
 
 from anescope.diagnosis.accuracy import OutputError, TopChoice
 from anescope.diagnosis.check import Check
+from anescope.diagnosis.screening import SampleScore
 from anescope.diagnosis.source.verdict import SourceComparison
 from anescope.phrases import count, number, percent
 from anescope.profiling.summary import PlacementSummary
@@ -87,7 +88,7 @@ def to_json(check: Check) -> dict[str, Any]:
         "sample": check.sample,
         "generated_inputs": check.generated_inputs,
         "outputs": check.outputs,
-        "samples": check.samples,
+        "samples": [_sample_json(score) for score in check.samples],
         "source": check.source,
         "headroom": [{**vars(margin), "used": margin.used} for margin in check.headroom],
         "placement": _placement_json(check.placement),
@@ -197,6 +198,11 @@ def _placement(check: Check) -> View:
     yield from findings.show(check.placement.findings[:_SHOWN_FALLBACKS])
     if (hidden := len(check.placement.findings) - _SHOWN_FALLBACKS) > 0:
         yield text(f"and {count(hidden, 'more finding')}", "dim")
+
+
+def _sample_json(score: SampleScore) -> dict[str, Any]:
+    named = {"name": score.name, "function": score.function}
+    return {**named, "errors": score.errors, "saved_path": score.saved}
 
 
 def _placement_json(placement: PlacementSummary) -> dict[str, Any]:
