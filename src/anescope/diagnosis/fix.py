@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from anescope.diagnosis.accuracy import Truth, worst_error
+from anescope.diagnosis.accuracy import Truth
 from anescope.diagnosis.check import DEFAULT_TOLERANCE, narrow_numerics, require_tolerance
 from anescope.diagnosis.expected import Expectations, fitted, read_truths
 from anescope.diagnosis.invalid import spoiled_outputs
 from anescope.diagnosis.repair.bench import Bench, Case, Edit, Repair
-from anescope.diagnosis.repair.mending import mend
-from anescope.diagnosis.repair.rehearsal import other_trials
-from anescope.diagnosis.repair.search import heal
+from anescope.diagnosis.repair.hardening import harden
+from anescope.diagnosis.repair.mending import is_sound, mend
+from anescope.diagnosis.repair.search import fp32_allowance, heal
 from anescope.diagnosis.repair.verification import (
     Role,
     Verification,
-    judged_cases,
+    regressed,
     verify,
     written_names,
 )
@@ -39,8 +38,10 @@ from anescope.phrases import percent
 from anescope.profiling.summary import PlacementSummary, placement_summary
 
 Outcome = Literal["fine", "healed", "partly_healed", "not_healed"]
-_FEW_OPS = 4
-"""An input that was only made up justifies rewrites, but no more than this many ops in fp32."""
+_PRIOR_FAULT = (
+    "The model is wrong even in fp32, and not through a mask or an epsilon, so no change of "
+    "precision can help; `anescope check --against` can find where it departs."
+)
 
 
 @dataclass(frozen=True)
@@ -129,74 +130,46 @@ class _Job:
     def run(self, path: Path, force: bool) -> Fix:
         bench, original = self._bench, self._original
         if (mended := self._mend()) is None:
-            return self._unwritten(self._prior_fault())
-        given = list(self._cases)
-        if not mended.edits and bench.worst(original, given, self._numerics) <= bench.tolerance:
+            return self._unwritten(_PRIOR_FAULT)
+        if not mended.edits and self._are_right(original, self._numerics):
             return self._unwritten(None)
-        attempt = heal(bench, mended, given, self._numerics)
-        repair = attempt.repair
-        healed = [
-            n for n in self._numerics if bench.worst(repair.function, given, [n]) <= bench.tolerance
-        ]
-        if bench.worst(original, given, healed) <= bench.tolerance and attempt.obstacle:
+        attempt = heal(bench, mended, [*self._cases], self._numerics, fp32_allowance(original))
+        healed = [n for n in self._numerics if self._are_right(attempt.repair.function, [n])]
+        if attempt.obstacle and self._are_right(original, healed):
             return self._unwritten(attempt.obstacle)
-        repair = self._harden(repair, mended.function, healed)
-        with suppress(_Refuted), creating(path, force=force) as draft:
-            result = self._written(repair, draft, attempt.obstacle)
-            refuting = [
-                v for v in result.verifications if v.numerics in healed and self._refutes(v)
-            ]
-            if not refuting:
-                return replace(result, path=path)
-            raise _Refuted
-        first = refuting[0]
-        return self._unwritten(
-            f"The repair that was found takes the error on {first.sample!r} from "
-            f"{percent(first.before)} to {percent(first.after)} in {first.numerics} numerics."
-        )
+        repair = self._harden(attempt.repair, mended, healed)
+        try:
+            with creating(path, force=force) as draft:
+                result = self._written(repair, draft, attempt.obstacle)
+                self._require_verified(v for v in result.verifications if v.numerics in healed)
+        except _Refuted as refutation:
+            return self._unwritten(str(refutation))
+        return replace(result, path=path)
+
+    def _are_right(self, function: Function, numerics: Sequence[str]) -> bool:
+        return self._bench.worst(function, self._cases, numerics) <= self._bench.tolerance
 
     def _mend(self) -> Repair | None:
         """Make the function right in fp32, and settle the truth for each given input."""
         repair: Repair | None = Repair(self._original, self._original)
+        tolerance = self._bench.tolerance
         for trial, expected in zip(self._trials, self._expected, strict=True):
             wide = trial.outputs(FP32, "Running in fp32")
             truth = None if expected is None else fitted(self._original, expected, wide)
-            if truth is None:
-                sound = not spoiled_outputs(wide)
-            else:
-                sound = worst_error(self._original, truth, wide) <= self._bench.tolerance
-            if (
-                repair
-                and not sound
-                and (repair := mend(repair, trial, truth, self._bench.tolerance))
-            ):
-                wide = replace(trial, function=repair.function).outputs(FP32)
+            if repair and not is_sound(self._original, wide, truth, tolerance):
+                repair = mend(repair, trial, truth, tolerance)
+                wide = replace(trial, function=repair.function).outputs(FP32) if repair else wide
             self._cases[Case(trial, truth or wide)] = "given"
         return repair
 
-    def _prior_fault(self) -> str:
-        return (
-            "The model is wrong even in fp32, and not through a mask or an epsilon, so no change "
-            "of precision can help; `anescope check --against` can find where it departs."
-        )
-
-    def _harden(self, repair: Repair, reference: Function, numerics: Sequence[str]) -> Repair:
-        """Try other inputs. If the repair is extended to some that fail, draw new ones."""
-        bench, tuned = self._bench, repair
-        hardest = max(self._cases, key=lambda case: bench.worst(self._original, [case], numerics))
-        others, skipped = judged_cases(reference, other_trials(hardest.trial, seed=1))
-        for case in others:
-            if bench.worst(tuned.function, [case], numerics) > bench.tolerance:
-                attempt = heal(bench, tuned, [*self._cases, case], numerics)
-                moved = fp32_ops(attempt.repair.function) - fp32_ops(repair.function)
-                if not attempt.obstacle and moved <= _FEW_OPS:
-                    tuned, self._cases[case] = attempt.repair, "tuned"
-        if tuned is not repair:
-            others, skipped = judged_cases(reference, other_trials(hardest.trial, seed=2))
-        self._cases |= dict.fromkeys(others, "held_out")
-        if skipped:
-            self._notes.append(f"Not judged, since even fp32 fails on them: {listed(skipped)}.")
-        return tuned
+    def _harden(self, repair: Repair, mended: Repair, numerics: Sequence[str]) -> Repair:
+        hardened = harden(self._bench, repair, [*self._cases], mended, numerics)
+        self._cases |= dict.fromkeys(hardened.tuned, "tuned")
+        self._cases |= dict.fromkeys(hardened.held_out, "held_out")
+        if hardened.skipped:
+            names = listed(hardened.skipped)
+            self._notes.append(f"Not judged, since even fp32 fails on them: {names}.")
+        return hardened.repair
 
     def _written(self, repair: Repair, draft: Path, obstacle: str | None) -> Fix:
         name = self._original.name
@@ -210,10 +183,17 @@ class _Job:
         result = self._result("partly_healed" if obstacle else "healed", written, obstacle)
         return replace(result, edits=repair.edits, after=self._cost(repair.function))
 
-    def _refutes(self, verification: Verification) -> bool:
-        if verification.role == "held_out":
-            return verification.regressed(self._bench.tolerance)
-        return (verification.after or 0) > self._bench.tolerance
+    def _require_verified(self, verifications: Iterable[Verification]) -> None:
+        tolerance = self._bench.tolerance
+        for v in verifications:
+            after = v.after or 0
+            if regressed(v.before, after, tolerance) or (
+                v.role != "held_out" and after > tolerance
+            ):
+                raise _Refuted(
+                    f"The repair that was found takes the error on {v.sample!r} from "
+                    f"{percent(v.before)} to {percent(v.after)} in {v.numerics} numerics."
+                )
 
     def _unwritten(self, obstacle: str | None) -> Fix:
         self._cases = {case: role for case, role in self._cases.items() if role == "given"}

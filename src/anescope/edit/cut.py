@@ -18,6 +18,8 @@ from anescope.graph.inference import with_shapes
 from anescope.interpreter import half
 from anescope.interpreter.values import Array
 
+_HEAVY_BYTES = 1 << 20
+
 
 @dataclass(frozen=True)
 class Cut:
@@ -131,16 +133,24 @@ def between(function: Function, starts: Sequence[str], ends: Sequence[str]) -> C
 
 
 def around(function: Function, centre: Op, reach: int) -> Cut:
-    """An op, with those up to `reach` steps before it and after it, and any that join them."""
+    """An op, with those up to `reach` steps before it and after it, and any that join them.
+
+    It stops at a neighbour with large weights, since a reproducer should be easy to send.
+    """
     ops, _ = _level(function, centre)
     if centre not in ops:
         raise InputError(f"{centre.name!r} is a {centre.type}, which calculates nothing to cut.")
     level = set(ops)
 
+    def is_light(op: Op) -> bool:
+        return op in level and _weight_bytes(function, op) <= _HEAVY_BYTES
+
     def spread(neighbours: Callable[[Op], Iterable[Op | None]]) -> set[Op]:
         found = {centre}
         for _ in range(reach):
-            found |= {other for op in found for other in neighbours(op) if other and other in level}
+            found |= {
+                other for op in found for other in neighbours(op) if other and is_light(other)
+            }
         return found
 
     near = spread(lambda op: map(function.producers.get, op.needs()))
@@ -153,6 +163,11 @@ def around(function: Function, centre: Op, reach: int) -> Cut:
     ends = [op for op in chosen if not read.intersection(var.name for var in op.outputs)]
     tensors = (var for op in ends for var in op.outputs if isinstance(var.type, TensorType))
     return Cut(function, chosen, tuple(var.name for var in tensors))
+
+
+def _weight_bytes(function: Function, op: Op) -> int:
+    types = (var.type for source in Cut(function, (op,), ()).constants for var in source.outputs)
+    return sum(type.nbytes or 0 for type in types if isinstance(type, TensorType))
 
 
 def _level(function: Function, op: Op | None) -> tuple[list[Op], Sequence[str]]:

@@ -118,7 +118,7 @@ class _Promoter:
         old = self._old
         inputs = {var.name for var in old.body.inputs if var.name in self._names}
         body = self._block(old.body, inputs, wide_outputs, ChainMap())
-        names = {}
+        names: dict[str, str] = {}
         for declared, holder in zip(old.body.outputs, body.outputs, strict=True):
             if holder != declared:
                 names |= {declared: self._builder.unique(f"{declared}_wide"), holder: declared}

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from anescope.diagnosis.accuracy import Truth, worst_error
 from anescope.diagnosis.invalid import spoiled_outputs, tainted_tensors
 from anescope.diagnosis.repair.bench import Case, Repair
 from anescope.diagnosis.survey import Survey, survey
-from anescope.diagnosis.trial import Trial
+from anescope.diagnosis.trial import Outputs, Trial
 from anescope.edit.rewrites import MENDS, Evidence
+from anescope.graph import Function
 
 _ROUNDS = 8
 """One NaN hides those that come after it, so several edits may be needed before any shows."""
@@ -18,18 +21,21 @@ def mend(repair: Repair, trial: Trial, expected: Truth | None, tolerance: float)
     case = Case(trial, expected or ())
     surveyed = survey(case.on(repair.function), {})
     for _ in range(_ROUNDS):
-        if _is_sound(repair, case, surveyed, tolerance):
-            break
+        if is_sound(repair.function, surveyed.wide, expected, tolerance):
+            return repair
         if (step := _step(repair, case, surveyed)) is None:
-            return None
+            break
         repair, surveyed = step
-    return repair if _is_sound(repair, case, surveyed, tolerance) else None
+    return None
 
 
-def _is_sound(repair: Repair, case: Case, surveyed: Survey, tolerance: float) -> bool:
-    if case.truth:
-        return worst_error(repair.function, case.truth, surveyed.wide) <= tolerance
-    return not spoiled_outputs(surveyed.wide)
+def is_sound(
+    function: Function, outputs: Sequence[Outputs], expected: Truth | None, tolerance: float
+) -> bool:
+    """Whether fp32 outputs are as expected or, with nothing to compare them to, at least finite."""
+    if expected is None:
+        return not spoiled_outputs(outputs)
+    return worst_error(function, expected, outputs) <= tolerance
 
 
 def _step(repair: Repair, case: Case, surveyed: Survey) -> tuple[Repair, Survey] | None:

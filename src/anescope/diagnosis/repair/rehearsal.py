@@ -1,4 +1,4 @@
-"""Inputs that a repair was not tuned on, and how it fares on them."""
+"""Inputs that a repair was not tuned on."""
 
 from __future__ import annotations
 

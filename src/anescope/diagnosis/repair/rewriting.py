@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from anescope.diagnosis.accuracy import worst_error
-from anescope.diagnosis.repair.bench import Bench, Repair
+from anescope.diagnosis.repair.bench import Bench, Case, Repair, attempt
 from anescope.diagnosis.repair.suspicion import Suspicion
 from anescope.diagnosis.survey import survey
 from anescope.edit.rewrites import REWRITES, Evidence, Rewrite
-from anescope.interpreter.call import OpFailure
+from anescope.graph import Function
+from anescope.interpreter.numerics import FP32
 from anescope.progress import announce
 
 _SAME_FUNCTION = 0.1
@@ -22,14 +23,16 @@ _PARTIAL = 5
 """Within this many tolerances, a rewrite that does not heal on its own may still be a step."""
 
 
-def rewritten(bench: Bench, repair: Repair, suspicion: Suspicion) -> Iterator[tuple[Repair, float]]:
+def rewritten(
+    bench: Bench, repair: Repair, suspicion: Suspicion, cases: Sequence[Case]
+) -> Iterator[tuple[Repair, float]]:
     """The repair after each rewrite that is kept, and its error with the other suspects wide.
 
     One fault may hide another, so the output alone cannot show that a rewrite worked. Each is
     judged with the suspects that it does not treat left unrounded.
     """
     while suspicion.names:
-        steps = (_tried(bench, repair, suspicion, rewrite) for rewrite in REWRITES)
+        steps = (_tried(bench, repair, suspicion, rewrite, cases) for rewrite in REWRITES)
         if (step := next(filter(None, steps), None)) is None:
             return
         repair, suspicion = step
@@ -39,7 +42,7 @@ def rewritten(bench: Bench, repair: Repair, suspicion: Suspicion) -> Iterator[tu
 
 
 def _tried(
-    bench: Bench, repair: Repair, suspicion: Suspicion, rewrite: Rewrite
+    bench: Bench, repair: Repair, suspicion: Suspicion, rewrite: Rewrite, cases: Sequence[Case]
 ) -> tuple[Repair, Suspicion] | None:
     function, case, numerics = repair.function, suspicion.case, suspicion.numerics
     proposal = rewrite.propose(Evidence(function, suspicion.names, suspicion.survey.tensors))
@@ -54,11 +57,16 @@ def _tried(
         return None
     if not error < _WORTHWHILE * bench.error(function, case, numerics, rest):
         return None
-    try:
-        surveyed = survey(case.on(edited), {})
-    except OpFailure:
+    if not all(_agree(function, edited, each, bench.tolerance) for each in cases):
         return None
-    if worst_error(edited, suspicion.survey.wide, surveyed.wide) > _SAME_FUNCTION * bench.tolerance:
-        return None
+    surveyed = survey(case.on(edited), {})
     remaining = replace(suspicion, survey=surveyed, names=frozenset(wide), error=error)
     return repair.rewritten(rewrite.rule, proposal, numerics), remaining
+
+
+def _agree(old: Function, new: Function, case: Case, tolerance: float) -> bool:
+    """Whether they are the same function in fp32, as far as this case can tell."""
+    before, after = (attempt(case.on(f), FP32, "Comparing in fp32") for f in (old, new))
+    if before is None or after is None:
+        return False
+    return worst_error(old, before, after) <= _SAME_FUNCTION * tolerance

@@ -9,6 +9,7 @@ from anescope.diagnosis.repair.bench import Bench, Case, Repair
 from anescope.diagnosis.repair.rewriting import rewritten
 from anescope.diagnosis.repair.suspicion import Suspicion, suspect
 from anescope.diagnosis.repair.widening import calculating_ops, fp32_ops, widened
+from anescope.graph import Function
 from anescope.phrases import count
 
 _ROUNDS = 8
@@ -24,10 +25,12 @@ class Attempt:
     """Why some case is still wrong, as a sentence. None if all are healed."""
 
 
-def heal(bench: Bench, repair: Repair, cases: Sequence[Case], numerics: Sequence[str]) -> Attempt:
+def heal(
+    bench: Bench, repair: Repair, cases: Sequence[Case], numerics: Sequence[str], most_fp32: int
+) -> Attempt:
     """Heal each numerics in turn. Where one cannot be, those before it stay healed."""
     for index, name in enumerate(numerics):
-        attempt = _heal(bench, repair, cases, name)
+        attempt = _heal(bench, repair, cases, name, most_fp32)
         earlier = numerics[:index]
         if bench.worst(attempt.repair.function, cases, earlier) > bench.tolerance:
             return Attempt(repair, f"The edits that help {name} numerics harm {earlier[0]}.")
@@ -37,7 +40,14 @@ def heal(bench: Bench, repair: Repair, cases: Sequence[Case], numerics: Sequence
     return Attempt(repair, None)
 
 
-def _heal(bench: Bench, repair: Repair, cases: Sequence[Case], numerics: str) -> Attempt:
+def fp32_allowance(function: Function) -> int:
+    """How many ops a repair may move to fp32."""
+    return max(_FEW_OPS, int(_MOST_IN_FP32 * len(calculating_ops(function))))
+
+
+def _heal(
+    bench: Bench, repair: Repair, cases: Sequence[Case], numerics: str, most_fp32: int
+) -> Attempt:
     # The repair as it was before the first rewrite that only helped, and did not cure its ops.
     proven: Repair | None = None
     for _ in range(_ROUNDS):
@@ -46,11 +56,11 @@ def _heal(bench: Bench, repair: Repair, cases: Sequence[Case], numerics: str) ->
         if errors[case] <= bench.tolerance:
             return Attempt(repair, None)
         suspicion, before = suspect(bench, repair.function, case, numerics), repair
-        for step, error in rewritten(bench, repair, suspicion):
+        for step, error in rewritten(bench, repair, suspicion, cases):
             proven = proven or (repair if error > bench.tolerance else None)
             repair = step
         if repair is before:
-            attempt = _widen(bench, repair, suspicion, proven)
+            attempt = _widen(bench, repair, suspicion, proven, most_fp32)
             if attempt.obstacle:
                 return attempt
             repair, proven = attempt.repair, None
@@ -59,22 +69,27 @@ def _heal(bench: Bench, repair: Repair, cases: Sequence[Case], numerics: str) ->
     return Attempt(repair, f"In {numerics} numerics, {_ROUNDS} rounds of edits were not enough.")
 
 
-def _widen(bench: Bench, repair: Repair, suspicion: Suspicion, proven: Repair | None) -> Attempt:
+def _widen(
+    bench: Bench, repair: Repair, suspicion: Suspicion, proven: Repair | None, most_fp32: int
+) -> Attempt:
     """If fp32 is needed after all, rewrites that only helped stay only if they save some of it."""
     numerics = suspicion.numerics
+    hopeless = Attempt(repair, f"In {numerics} numerics, neither a rewrite nor fp32 ops heal it.")
+    too_many = Attempt(
+        repair,
+        f"In {numerics} numerics the error is spread so thin that more than "
+        f"{count(most_fp32, 'op')} would have to be fp32, and so leave the Neural Engine.",
+    )
+    if suspicion.error > bench.tolerance:
+        return hopeless
+    if len(suspicion.names) > 2 * most_fp32:  # some are casts, and in a large model some needless
+        return too_many
     options = [widened(bench, repair, suspicion)]
     if proven:
         plain = suspect(bench, proven.function, suspicion.case, numerics)
         options.insert(0, widened(bench, proven, plain))
     best = min(filter(None, options), key=lambda option: fp32_ops(option.function), default=None)
     if best is None:
-        return Attempt(repair, f"In {numerics} numerics, neither a rewrite nor fp32 ops heal it.")
-    total = len(calculating_ops(best.function))
+        return hopeless
     moved = fp32_ops(best.function) - fp32_ops(repair.original)
-    if moved > max(_FEW_OPS, _MOST_IN_FP32 * total):
-        return Attempt(
-            repair,
-            f"In {numerics} numerics the error is spread so thin that {moved:,} of "
-            f"{count(total, 'op')} would have to be fp32, and so leave the Neural Engine.",
-        )
-    return Attempt(best, None)
+    return too_many if moved > most_fp32 else Attempt(best, None)

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
-from anescope.diagnosis.invalid import spoiled_outputs
-from anescope.diagnosis.repair.bench import Bench, Case, attempt
-from anescope.diagnosis.trial import Trial
+from anescope.diagnosis.repair.bench import Bench, Case
 from anescope.formats.writer import portable_names
 from anescope.graph import Function
-from anescope.interpreter.numerics import FP32
 
 T = TypeVar("T")
 Role = Literal["given", "tuned", "held_out"]
@@ -29,21 +26,10 @@ class Verification:
     after: float | None
     """None if there was nothing to repair, or no repair."""
 
-    def regressed(self, tolerance: float) -> bool:
-        """Whether an input that worked no longer does, by more than the luck of rounding."""
-        return self.before <= tolerance and (self.after or 0) > max(tolerance, 2 * self.before)
 
-
-def judged_cases(reference: Function, trials: Iterable[Trial]) -> tuple[list[Case], list[str]]:
-    """The trials with the reference's fp32 outputs as truth, and the names of those with none."""
-    cases, skipped = [], []
-    for trial in trials:
-        outputs = attempt(replace(trial, function=reference), FP32, "Trying other inputs")
-        if outputs is None or spoiled_outputs(outputs):
-            skipped.append(trial.name)
-        else:
-            cases.append(Case(trial, outputs))
-    return cases, skipped
+def regressed(before: float, after: float, tolerance: float) -> bool:
+    """Whether an input that worked no longer does, by more than the luck of rounding."""
+    return before <= tolerance and after > max(tolerance, 2 * before)
 
 
 def verify(

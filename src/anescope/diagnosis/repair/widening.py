@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from anescope.diagnosis.repair.bench import Bench, Case, Edit, Repair
+from anescope.diagnosis.repair.bench import Bench, Edit, Repair
 from anescope.diagnosis.repair.suspicion import Suspicion, suspect
 from anescope.diagnosis.wiring import Wiring
 from anescope.edit.promote import Flow, promote
@@ -27,8 +27,6 @@ precision = ct.transform.FP16ComputePrecision(op_selector)"""
 def widened(bench: Bench, repair: Repair, suspicion: Suspicion) -> Repair | None:
     """The repair with the suspects in fp32, if that heals their case."""
     function, case, numerics = repair.function, suspicion.case, suspicion.numerics
-    if suspicion.error > bench.tolerance:
-        return None
     goal = (bench.error(function, case, "fp32") + bench.tolerance) / 2
     if suspicion.error > goal:
         # A repair that only just passes will fail on the next input, so buy a cheap margin.
@@ -53,8 +51,7 @@ def widened(bench: Bench, repair: Repair, suspicion: Suspicion) -> Repair | None
         attempt = build(fewer)
         if bench.error(attempt[1], case, numerics) <= allowed:
             readers, (names, best) = fewer, attempt
-    edit = _edit(repair, case, names, outputs, numerics)
-    return replace(repair, function=best, edits=(*repair.edits, edit))
+    return replace(repair, function=best, edits=_edits(repair, names, outputs, numerics))
 
 
 def fp32_ops(function: Function) -> int:
@@ -70,17 +67,21 @@ def _is_fp32(op: Op) -> bool:
     return any(isinstance(v.type, TensorType) and v.type.dtype is DType.FP32 for v in op.outputs)
 
 
-def _edit(
-    repair: Repair, case: Case, names: Collection[str], outputs: Collection[str], numerics: str
-) -> Edit:
-    ordered = [name for name in repair.function.types if name in names]
-    refs = list(dict.fromkeys(map(repair.origin, ordered)))
-    ops = [ref for ref in refs if ref.type != "cast"] or refs
-    changes = [
-        f"the input {name} becomes fp32" for name in case.trial.calls[0].tensors if name in names
-    ]
-    changes += [f"the output {name} becomes fp32" for name in outputs]
-    return Edit(KEPT_IN_FP32, tuple(ops), numerics, ", ".join(changes), op_selector(ops))
+def _edits(
+    repair: Repair, names: Collection[str], outputs: Collection[str], numerics: str
+) -> tuple[Edit, ...]:
+    """All that is kept in fp32 makes one edit, since a conversion takes one op_selector."""
+    earlier = [edit for edit in repair.edits if edit.rule is KEPT_IN_FP32]
+    refs = [ref for edit in earlier for ref in edit.ops]
+    refs += [repair.origin(name) for name in repair.function.types if name in names]
+    ops = tuple(dict.fromkeys([ref for ref in refs if ref.type != "cast"] or refs))
+    inputs = [var.name for var in repair.function.body.inputs if var.name in names]
+    details = [edit.detail for edit in earlier if edit.detail]
+    details += [f"the input {name} becomes fp32" for name in inputs]
+    details += [f"the output {name} becomes fp32" for name in outputs]
+    numerics = earlier[0].numerics if earlier else numerics
+    merged = Edit(KEPT_IN_FP32, ops, numerics, ", ".join(details), op_selector(ops))
+    return (*(edit for edit in repair.edits if edit.rule is not KEPT_IN_FP32), merged)
 
 
 def op_selector(ops: Iterable[OpRef]) -> str:

@@ -78,7 +78,9 @@ class Rescaler:
         variables = [a for items in given.values() for a in items if not self._is_constant(a)]
         shifts = {self._shift(argument) for argument in variables} or {0}
         fits = all(evidence.peak(argument) < half.MAX / 8 for argument in (*variables, op.name))
-        shift = self._wanted.get(op.name, 0 if len(shifts) > 1 and fits else max(shifts))
+        shift = 0 if len(shifts) > 1 and fits else max(shifts)
+        if op.name in self._wanted:
+            shift = _further(self._wanted[op.name], max(shifts))
         changes: _Changes = {
             name: tuple(self._at(new, argument, shift) for argument in items)
             for name, items in given.items()
@@ -94,7 +96,7 @@ class Rescaler:
     def _raised(self, new: Draft, op: Op) -> None:
         power, shift = self._power(op) or 1.0, self._shift(operand(op))
         if op.name in self._wanted:
-            shift = math.ceil(self._wanted[op.name] / power)
+            shift = _further(math.ceil(self._wanted[op.name] / power), shift)
         shift += 0 if (shift * power).is_integer() else 1
         x = self._at(new, operand(op), shift)
         changes: _Changes = {"x": x, "y": x} if op.type == "mul" else {"x": x}
@@ -201,6 +203,11 @@ class Rescaler:
             exact = np.ldexp(constant.read().astype(np.float32), -shift).ravel()
             error = np.linalg.norm(half.rounded(exact) - exact)
         return bool(error <= _EXACT_ENOUGH * np.linalg.norm(exact))
+
+
+def _further(wanted: int, held: int) -> int:
+    """An operand that is held further the same way may not fit at the wanted shift."""
+    return max(wanted, held) if wanted > 0 else min(wanted, held)
 
 
 def _times(new: Draft, x: str, power: int) -> str:

@@ -54,7 +54,8 @@ class Evidence:
         if constant := self.function.constant(argument):
             values = np.abs(constant.read().astype(np.float32))
             return float(values.max(initial=0, where=np.isfinite(values)))
-        return self.tensors[argument].peak if argument in self.tensors else 0.0
+        seen = self.tensors.get(str(argument))
+        return seen.peak if seen else 0.0
 
     def producer(self, argument: Argument | None, *types: str) -> Op | None:
         op = self.function.producers.get(argument) if isinstance(argument, str) else None

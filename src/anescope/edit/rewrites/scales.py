@@ -35,7 +35,7 @@ def scaled_streams(evidence: Evidence, patch: Patch) -> Iterator[Place]:
         if writes and evidence.blames(loud):
             shift = max(_excess(evidence.peak(member.name), _CEILING) for member in loud)
             wanted |= dict.fromkeys((member.name for member in stream), shift)
-            yield Place(tuple(loud), f"factor {2**shift:,}")
+            yield Place(tuple(loud), f"k = 2^{shift}")
     _apply(evidence, patch, wanted)
 
 
@@ -66,7 +66,7 @@ def moved_scales(evidence: Evidence, patch: Patch) -> Iterator[Place]:
             ceiling = math.sqrt(_CEILING)
         if evidence.blames([op]) and peak > ceiling:
             wanted[op.name] = _excess(peak, ceiling)
-            yield Place((op,), f"factor {2 ** wanted[op.name]:,}")
+            yield Place((op,), f"k = 2^{wanted[op.name]}")
     _apply(evidence, patch, wanted)
 
 
@@ -84,7 +84,7 @@ def lifted_scales(evidence: Evidence, patch: Patch) -> Iterator[Place]:
             lift = min(lift, -_excess(smaller, _CEILING)) if smaller else 0
         if lift > 0:
             wanted[op.name] = -lift
-            yield Place((op,), f"factor {2**lift:,}")
+            yield Place((op,), f"k = 2^{lift}")
     _apply(evidence, patch, wanted)
 
 
