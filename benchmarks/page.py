@@ -10,9 +10,11 @@ import os
 import shutil
 import sys
 import tempfile
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Page, sync_playwright
 
 import anescope
 from anescope.graph.builder import Builder
@@ -21,41 +23,25 @@ SIZE_GOAL_MB = 3.0
 STALL_FRAMES = 6
 """At 60 frames a second this is 100 ms, past which a response no longer feels immediate."""
 OPS = 20_000
+STEPS = 30
 
-# Each step is timed from the start of one frame to the start of the next, so that layout and
-# painting count too. An idle step gives the length of a frame.
-MEASURE = """async () => {
-  const $ = (selector) => document.querySelector(selector);
-  const frame = () => new Promise((done) => requestAnimationFrame(() => done(performance.now())));
-  const press = (selector, key) => $(selector).dispatchEvent(new KeyboardEvent("keydown", { key }));
-  const queries = ["m", "mu", "mul", "mul_1", "mul_19", "tan", "cpu", "unsupported", "none", ""];
-  const actions = {
-    idle: () => {},
-    scroll: (step) => {
-      $("#table").scrollTop = ($("#table").scrollHeight * step) / 30;
-      $("#table").dispatchEvent(new Event("scroll"));
-    },
-    search: (step) => {
-      $("#search").value = queries[step % queries.length];
-      $("#search").dispatchEvent(new Event("input"));
-    },
-    sort: (step) => document.querySelectorAll("#columns button")[step % 8].click(),
-    select: () => press("#table", "PageDown"),
-    zoom: (step) => press("#tracks", step % 2 ? "-" : "+"),
-  };
-  const times = {};
-  for (const [name, act] of Object.entries(actions)) {
-    $(name === "zoom" ? "#along" : "#ops").scrollIntoView({ block: "end" });
-    times[name] = [];
-    await frame();
-    for (let step = 0; step < 30; step++) {
-      const start = await frame();
-      act(step);
-      times[name].push((await frame()) - start);
-    }
-    times[name].sort((a, b) => a - b);
-  }
-  return times;
+ACTIONS = {
+    "scroll": "table.scrollTop = table.scrollHeight * step / 30; send(table, new Event('scroll'))",
+    "search": "search.value = ['m', 'mul_1', 'mul_19', 'cpu', 'unsupported', ''][step % 6];"
+    "send(search, new Event('input'))",
+    "sort": "table.querySelectorAll('button')[step % 8].click()",
+    "select": "send(table, new KeyboardEvent('keydown', {key: 'PageDown'}))",
+    "zoom": "send(tracks, new KeyboardEvent('keydown', {key: '+-'[step % 2]}))",
+}
+# From the start of one frame to the start of the next, so that layout and painting count too.
+TIMED = """async (step) => {
+  const [table, search, tracks] = ["table", "search", "tracks"].map(
+    id => document.getElementById(id));
+  const send = (element, event) => element.dispatchEvent(event);
+  const frame = () => new Promise(done => requestAnimationFrame(() => done(performance.now())));
+  const start = await frame();
+  ACTION;
+  return (await frame()) - start;
 }"""
 
 
@@ -71,6 +57,23 @@ def huge_page(path: Path) -> Path:
     return anescope.write_html(anescope.check(b.model([x])), path)
 
 
+def measure(page: Page, action: str) -> tuple[list[float], list[float]]:
+    """Each step's elapsed time, and the CPU time of the page's main thread, in ms."""
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    def busy_ms() -> float:
+        metrics = session.send("Performance.getMetrics")["metrics"]
+        return 1000 * next(one["value"] for one in metrics if one["name"] == "TaskDuration")
+
+    elapsed, busy = [], [busy_ms()]
+    for step in range(STEPS):
+        elapsed.append(page.evaluate(TIMED.replace("ACTION", action), step))
+        busy.append(busy_ms())
+    session.detach()
+    return elapsed, [after - before for before, after in pairwise(busy)]
+
+
 def is_smooth(path: Path) -> bool:
     if not (executable := shutil.which("chromium")):
         sys.exit("This benchmark needs chromium on PATH.")
@@ -79,18 +82,19 @@ def is_smooth(path: Path) -> bool:
         browser = driver.chromium.launch(executable_path=executable, chromium_sandbox=sandbox)
         page = browser.new_page(viewport={"width": 1360, "height": 950})
         page.goto(path.as_uri())
-        page.locator("#rows .row").first.wait_for()
         load_ms = page.evaluate("performance.getEntriesByType('navigation')[0].duration")
-        times = page.evaluate(MEASURE)
-    idle = times.pop("idle")
-    frame_ms = idle[len(idle) // 2]
-    print(f"{OPS:,} ops: {path.stat().st_size / 1e6:.1f} MB, loaded in {load_ms:.0f} ms")
-    for name, spent in times.items():
-        print(
-            f"  {name:7}median {spent[len(spent) // 2]:3.0f} ms, worst {spent[-1]:3.0f} ms: "
-            f"{spent[-1] / frame_ms:.1f} frames, goal {STALL_FRAMES}"
-        )
-    return all(spent[-1] <= STALL_FRAMES * frame_ms for spent in times.values())
+        print(f"{OPS:,} ops: {path.stat().st_size / 1e6:.1f} MB, loaded in {load_ms:.0f} ms")
+        frame_ms, worst_ms = median(measure(page, "")[0]), 0.0
+        for name, action in ACTIONS.items():
+            page.locator("#along" if name == "zoom" else "#ops").scroll_into_view_if_needed()
+            elapsed, busy = measure(page, action)
+            worst_ms = max(worst_ms, *elapsed)
+            print(
+                f"  {name:7}elapsed: median {median(elapsed):3.0f} ms, worst {max(elapsed):3.0f};"
+                f"  CPU: median {median(busy):3.0f} ms, worst {max(busy):3.0f}"
+            )
+    print(f"The worst step took {worst_ms / frame_ms:.1f} idle frames, goal {STALL_FRAMES}")
+    return worst_ms <= STALL_FRAMES * frame_ms
 
 
 def main() -> int:

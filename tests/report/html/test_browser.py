@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import anescope
+from anescope.findings import OpRef
 from anescope.graph.builder import Builder
 from anescope.report.html import check_page, profile_page
 from anescope.report.html.embedding import embedded
@@ -188,8 +189,12 @@ def test_a_fault_in_a_constant_leads_to_its_reader(visit):
     b = Builder()
     weight = b.const(np.full((32, 32), np.inf), "fp16", "damaged")
     y = b.op("linear", "reader", x=b.input("x", "fp16", planted.X.shape), weight=weight)
-    page = visit(page_of(planted.Planted(b.model([y]), {"x": planted.X})), "#op=damaged")
+    check = anescope.check(b.model([y]), {"x": planted.X})
+    finding = replace(check.findings[0], op=OpRef("damaged", "const", "main"))
+    page = visit(check_page(replace(check, findings=(finding,))), "#op=x")
+    page.locator(".finding h2 a").click()
     expect(selected(page)).to_have_text("reader")
+    expect(page.locator("#detail > p").nth(1)).to_contain_text("in damaged")
 
 
 @pytest.mark.parametrize(

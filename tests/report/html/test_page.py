@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import anescope
+from anescope.apple.coreml import Setup
+from anescope.diagnosis.hardware import HardwareCheck
 from anescope.engine.plan import Placement, Plan, Timing
 from anescope.formats import write_package
 from anescope.graph.builder import Builder
@@ -65,6 +67,24 @@ def test_cost_is_for_the_shapes_that_were_checked():
     html = check_page(anescope.check(model, {"x": planted.noise(50, 32)}))
     assert nodes_of(html)["dense"]["outputs"][0]["type"] == "fp16[50, 32]"
     assert data_of(html)["views"][0]["rows"][0]["flops"] == 2 * 50 * 32 * 32
+
+
+def test_a_state_is_an_input_without_a_shape_to_choose():
+    b = Builder()
+    kept = b.op("read_state", "kept", input=b.state("cache", "fp16", (1, 4)))
+    model = b.model([b.op("add", x=kept, y=b.input("x", "fp16", (1, 4)))])
+    nodes = nodes_of(check_page(anescope.check(model)))
+    assert nodes["kept"]["sources"] == [list(nodes).index("cache")]
+
+
+def test_a_fault_on_hardware_is_shown_as_measured():
+    case = planted.HEALTHY["plain_layers"]()
+    emulated = anescope.check(case.model, case.inputs)
+    outputs = (replace(emulated.outputs[0], numerics="hardware", error=0.5),)
+    hardware = HardwareCheck(Setup("Apple M4", "ane"), outputs, (), 0)
+    words = words_of(check_page(replace(emulated, story="wrong_on_hardware", hardware=hardware)))
+    assert "Output error measured50%" in words
+    assert "Output error on Apple M4, CPU and ANE measured" in words
 
 
 def test_histograms_count_the_finite_values():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import quote
@@ -12,7 +11,7 @@ from anescope.diagnosis.check import Check
 from anescope.engine.chips import Target
 from anescope.errors import ModelError
 from anescope.findings import Finding
-from anescope.graph import Function, Model
+from anescope.graph import Function, Model, TensorType
 from anescope.profiling.analysis import Analysis, analyse
 from anescope.profiling.profile import Profile
 from anescope.profiling.shapes import Shapes, specialised
@@ -35,9 +34,9 @@ class Subject:
     @classmethod
     def of_check(cls, check: Check) -> Subject:
         function = check.model.function(check.function)
-        inputs = (var.name for var in function.body.inputs)
+        inputs = (var.name for var in function.body.inputs if isinstance(var.type, TensorType))
         given = {name: check.tensors[name].shape for name in inputs if name in check.tensors}
-        shapes: Mapping[str, tuple[int, ...]] = {}
+        shapes: Shapes = {}
         # A function that cannot take its own shapes is faulty, which the findings explain.
         with suppress(ModelError):
             function, shapes = specialised(function, given)

@@ -29,7 +29,8 @@ def verdict(subject: Subject) -> Element:
         ops = subject.analysis.ops
         share = f"{sum(op.device == 'ANE' for op in ops):,} of {count(len(ops), 'op')}"
         title = tag("h1", f"{subject.model.path.name} has {share} on the Neural Engine.")
-    return tag("div.verdict", title, tag("p.facts", joined(_facts(subject), " · ")))
+    facts = joined((tag("span", fact) for fact in _facts(subject)), " · ")
+    return tag("div.verdict", title, tag("p.facts", facts))
 
 
 def _facts(subject: Subject) -> Iterator[str]:

@@ -184,8 +184,15 @@ function copyable(text) {
 function drawDetail() {
   const node = state.selected;
   const isOp = known(node.index);
-  const finding = ({ severity, title }) =>
-    tag(`p.${severity}`, {}, tag("span.severity", {}, severity), " ", title);
+  const finding = ({ severity, title, name }) =>
+    tag(
+      `p.${severity}`,
+      {},
+      tag("span.severity", {}, severity),
+      " ",
+      title,
+      name !== node.name && [", in ", tag("code", {}, name)],
+    );
   fill(
     byId("detail"),
     tag("h2", {}, node.name),

@@ -53,7 +53,7 @@ on("view", showOwnParts);
 for (const setUp of [setUpTheme, setUpTracks, setUpGraph, setUpDetail, setUpTable, setUpRoofline])
   setUp();
 document.addEventListener("click", followLink);
-addEventListener("hashchange", () => follow(location.hash));
+addEventListener("hashchange", followAddress);
 onKeys(document, {
   "/": () => byId("search").focus(),
   "[": () => goToFinding(-1),

@@ -6,6 +6,7 @@ const DEVICES = ["ANE", "GPU", "CPU"];
 const SIGNS = { error: "▼", warning: "◆", note: "●" };
 
 const state = { place: null, view: null, nodes: [], named: new Map(), selected: null };
+const addressing = { written: null, timer: null };
 const listeners = { view: [], selection: [] };
 const on = (change, listener) => listeners[change].push(listener);
 const announce = (change) => listeners[change].forEach((listener) => listener());
@@ -80,7 +81,7 @@ function openView(place) {
   const named = indexNames(nodes);
   for (const finding of view.findings) {
     finding.ops.forEach((name, rank) =>
-      named.get(name)?.findings.push({ ...finding, repeat: rank > 0 }),
+      named.get(name)?.findings.push({ ...finding, name, repeat: rank > 0 }),
     );
   }
   for (const { id, first, last } of view.interruptions) {
@@ -116,14 +117,27 @@ function show(node) {
   announce("selection");
 }
 
-/** Select an op. A step by key replaces the address, so that Back is not flooded. */
+/** A step by key replaces the address, after a pause, so that a held key floods nothing. */
 function select(node, { step = false } = {}) {
   if (!node) return;
   show(node);
-  // Relative addresses would resolve against the notebook, where the page is in a frame.
-  const address = location.href.split("#")[0] + addressOf(node);
-  if (step) location.replace(address);
-  else location.assign(address);
+  const write = () => {
+    // A relative address would resolve against the notebook, where the page is in a frame.
+    const address = new URL(location.href.split("#")[0] + addressOf(node)).href;
+    addressing.written = address;
+    location[step ? "replace" : "assign"](address);
+  };
+  clearTimeout(addressing.timer);
+  if (step) addressing.timer = setTimeout(write, 150);
+  else write();
+}
+
+/** For Back, Forward and an edited address. */
+function followAddress() {
+  if (location.href === addressing.written) return;
+  clearTimeout(addressing.timer);
+  addressing.written = null;
+  follow(location.hash);
 }
 
 /** Follow `#view=1&op=NAME`. Gives whether it names an op. */

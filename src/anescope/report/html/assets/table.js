@@ -3,8 +3,15 @@
 const ROW_HEIGHT = 28;
 const HEADER_HEIGHT = 42;
 const ROWS_IN_VIEW = 15;
-const SPARE_ROWS = 10;
-const table = { element: byId("table"), columns: [], sorted: [], shown: [], order: null };
+const SPARE_ROWS = 6;
+const table = {
+  element: byId("table"),
+  columns: [],
+  sorted: [],
+  shown: [],
+  rows: new Map(),
+  order: null,
+};
 
 function columnsOfTable() {
   const { placementBasis, timeBasis } = state.view;
@@ -45,7 +52,7 @@ function columnsOfTable() {
       cell: (n) => [sign(n), tag("code", { title: n.name }, n.name)],
     },
     { title: "Type", width: "1.3fr", key: (n) => n.type },
-    { title: "Result", width: "2fr", key: resultOf },
+    ...(innerWidth > 760 ? [{ title: "Result", width: "2fr", key: resultOf }] : []),
     {
       title: "Device",
       basis: placementBasis,
@@ -106,7 +113,11 @@ function searchText(node) {
     ...node.outputs,
     ...node.arguments.filter((argument) => !known(argument.source) && !known(argument.value)),
   ];
-  const findings = node.findings.flatMap((finding) => [finding.severity, finding.title]);
+  const findings = node.findings.flatMap((finding) => [
+    finding.severity,
+    finding.title,
+    finding.name,
+  ]);
   const words = [
     node.name,
     node.type,
@@ -128,6 +139,8 @@ function search() {
     : `${count(ops, "op")} and ${count(state.nodes.length - ops, "input")}; constants are folded`;
   byId("rows").style.height = `${table.shown.length * ROW_HEIGHT}px`;
   table.element.setAttribute("aria-rowcount", table.shown.length + 1);
+  table.rows.clear();
+  fill(byId("rows"));
   table.element.scrollTop = 0;
   drawRows();
 }
@@ -140,12 +153,7 @@ function drawRow(node, place) {
       (cell ?? key)(node),
     ),
   );
-  const attributes = {
-    role: "row",
-    "aria-rowindex": place + 2,
-    "aria-selected": node === state.selected,
-  };
-  const row = tag("div.row", attributes, cells);
+  const row = tag("div.row", { role: "row", "aria-rowindex": place + 2 }, cells);
   row.style.top = `${place * ROW_HEIGHT}px`;
   row.addEventListener("click", () => {
     select(node);
@@ -154,13 +162,21 @@ function drawRow(node, place) {
   return row;
 }
 
+/** Rows that stay in view are kept, so a small scroll lays out only a few. */
 function drawRows() {
   const first = Math.max(Math.floor(table.element.scrollTop / ROW_HEIGHT) - SPARE_ROWS, 0);
   const nodes = table.shown.slice(first, first + ROWS_IN_VIEW + 2 * SPARE_ROWS);
-  fill(
-    byId("rows"),
-    nodes.map((node, offset) => drawRow(node, first + offset)),
+  const rows = new Map(
+    nodes.map((node, offset) => [node, table.rows.get(node) ?? drawRow(node, first + offset)]),
   );
+  for (const [node, row] of table.rows) if (!rows.has(node)) row.remove();
+  let next = byId("rows").firstChild;
+  for (const [node, row] of rows) {
+    if (row === next) next = row.nextSibling;
+    else byId("rows").insertBefore(row, next);
+    row.ariaSelected = node === state.selected;
+  }
+  table.rows = rows;
 }
 
 function revealRow() {

@@ -199,11 +199,12 @@ function timeTrack(frame, top) {
   const shape = (column) => {
     const ms = worst(column, (node) => node.ms);
     const { device } = column.nodes.find((node) => node.ms === ms);
-    return ms > 0 && [`by-device.${device}`, bottom - (height * ms) / most, bottom];
+    return ms > 0 && [`by-device.${device}`, bottom - height * Math.sqrt(ms / most), bottom];
   };
   const parts = [
-    trackTitle(top, "Time", `${state.view.timeBasis}; ms for each op`),
+    trackTitle(top, "Time", `${state.view.timeBasis}; ms for each op, on a square-root scale`),
     gridLine(frame, bottom - height, number(most, 2)),
+    gridLine(frame, bottom - height / 2, number(most / 4, 2)),
     gridLine(frame, bottom, "0"),
     bars(frame, shape),
   ];
