@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -65,6 +67,16 @@ def test_a_stream_is_scaled_through_its_weights():
         return sorted(op.type for op in function.ops if not op.is_constant)
 
     assert calculating(edited) == sorted([*calculating(model.function()), "mul"])
+
+
+def test_integer_weights_are_not_scaled():
+    b = Builder()
+    weight = b.const(np.full((WIDTH, 4), 3001), "int32")
+    model = b.model([b.op("matmul", "y", x=b.input("x", "fp16", (1, ROWS, WIDTH)), y=weight)])
+
+    edited = replace(model, functions={"main": proposal("moved-scale", model, {"x": X}).function})
+
+    np.testing.assert_array_equal(*(anescope.run(m, {"x": X})["y"] for m in (edited, model)))
 
 
 def exponential_that_is_also_returned(b, x):

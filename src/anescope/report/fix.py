@@ -48,7 +48,7 @@ def show(fix: Fix) -> View:
     if failing := _failing_elsewhere(fix):
         yield text(
             f"It is still wrong on {count(len(failing), 'input')} that it was not tuned on; "
-            "`anescope check --stress` shows why.",
+            "the table below has them, and `anescope check --stress` may show why.",
             "yellow",
         )
     for edit in fix.edits:

@@ -62,6 +62,11 @@ class Rescaler:
             source = self._evidence.function.tensor_type(operand(op))
             wide = source and source.dtype.is_float and not self._evidence.is_half(operand(op))
             return self._narrowed if wide else None
+        factors = (a for name in ("x", "y", "weight", "bias") for a in op.inputs.get(name, ()))
+        if not all(
+            (t := self._evidence.function.tensor_type(a)) and t.dtype.is_float for a in factors
+        ):
+            return None  # from iOS 17 a product may have integer factors, which take no fractions
         handlers = (
             (_EVEN, self._even),
             (_PRODUCTS, self._product),
