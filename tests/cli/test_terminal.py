@@ -1,5 +1,6 @@
 import os
 import pty
+import select
 import shlex
 import subprocess
 import sys
@@ -87,7 +88,7 @@ def test_colour_is_for_terminals_that_want_it(variables, coloured, monkeypatch):
     environment = {**os.environ, "TERM": "xterm", **variables}
     command = [sys.executable, "-m", "anescope", "explain", "overflow"]
     subprocess.run(command, stdout=writer, env=environment, check=True)
-    shown = os.read(reader, 4096)
+    shown = os.read(reader, 4096) if select.select([reader], [], [], 10)[0] else b""
     os.close(reader)
     os.close(writer)
     assert b"overflow" in shown

@@ -25,6 +25,11 @@ from anescope.report.terminal import View, text, to_text
 STDOUT = "-"
 
 
+def _columns() -> int:
+    """A terminal that was never given a size reports 0, which Python 3.10 passes on."""
+    return shutil.get_terminal_size().columns or 80
+
+
 class _ProgressLine:
     """Quiet for short jobs. Then one redrawn line on a terminal, or an occasional one in a log."""
 
@@ -41,7 +46,7 @@ class _ProgressLine:
         line = text(activity).plain + ("" if fraction is None else f" {fraction:.0%}")
         if self._redraw:
             self._drawn = True
-            line = f"\r\x1b[K{line[: shutil.get_terminal_size().columns - 1]}"
+            line = f"\r\x1b[K{line[: _columns() - 1]}"
         print(line, end="" if self._redraw else "\n", file=sys.stderr, flush=True)
 
     def clear(self) -> None:
@@ -67,7 +72,7 @@ class Output:
         if self.json_path:
             write_text(self.json_path, json.dumps(data), force=self.force)
         terminal = sys.stdout.isatty()
-        width = min(shutil.get_terminal_size().columns, 110) if terminal else 80
+        width = min(_columns(), 110) if terminal else 80
         colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         rendered = to_text(view, width=width, colour=colour)
         encoding = sys.stdout.encoding or "utf-8"
