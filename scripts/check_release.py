@@ -89,7 +89,9 @@ def use(env: Environment, clone: Path, tracked: list[str], *, fast: bool) -> Non
     with tempfile.TemporaryDirectory() as name:
         model, inputs = Path(name, "Encoder.mlpackage"), Path(name, "inputs.npz")
         run(env.python, clone / "examples" / "tiny_encoder.py", name)
-        report = env.anescope("check", model, "-i", inputs, status=1)
+        page = Path(name, "report.html")
+        report = env.anescope("check", model, "-i", inputs, "--html", page, status=1)
+        require(page.is_file(), "check wrote no HTML report.")
         require(report["findings"][0]["rule"] == "overflow", "check missed the overflow.")
         warned = any(SLOW_NOTE in note for note in report["notes"])
         require(warned != fast, f"check's notes are {report['notes']}.")
