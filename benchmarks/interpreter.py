@@ -21,10 +21,11 @@ from zoo import ZOO, Eager, ensure
 import anescope
 
 
-def best_seconds(job: Callable[[], object], repeats: int) -> float:
+def best_seconds(job: Callable[[], object]) -> float:
+    """Of at least three runs, and as many as fit in two seconds."""
     time.sleep(0.3)  # the other library's threads spin for a while after its last call
-    times = []
-    for _ in range(repeats):
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < 2:
         start = time.perf_counter()
         job()
         times.append(time.perf_counter() - start)
@@ -48,11 +49,11 @@ def measure(zoo: Path, name: str) -> str:
     path, inputs = folder / "model.mlpackage", dict(np.load(folder / "inputs.npz"))
     with torch.no_grad():
         forward = partial(Eager(ZOO[name]), *map(torch.from_numpy, inputs.values()))
-        eager = best_seconds(forward, 8)
+        eager = best_seconds(forward)
     model = anescope.load(path)
     jobs = [partial(anescope.run, model, inputs, numerics) for numerics in ("fp32", "fp16", "ane")]
     check = partial(anescope.check, model, inputs, numerics="fp16")
-    ratios = [best_seconds(job, 6) / eager for job in jobs] + [best_seconds(check, 3) / eager]
+    ratios = [best_seconds(job) / eager for job in (*jobs, check)]
     memory = peak_mb("check", path, "-i", folder / "inputs.npz", "--numerics", "fp16")
     cells = [name, f"{eager * 1e3:.0f}", *(f"{r:.2f}" for r in ratios), check().verdict]
     return f"| {' | '.join(cells)} | {memory:.0f} |"

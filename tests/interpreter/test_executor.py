@@ -83,10 +83,18 @@ class TestHalf:
         x = np.linspace(-5, 5, 1001)
         np.testing.assert_allclose(half.erf(x), [math.erf(value) for value in x], atol=1e-6)
 
-    def test_compare(self):
+    @pytest.mark.parametrize("scale", [1.0, 2.0**-80, 2.0**80])
+    def test_compare(self, scale):
         a = np.arange(-3, 10_000, dtype=np.float32)
-        squares = float(np.square(a, dtype=float).sum())
-        assert half.compare(a, a + 2) == pytest.approx((-3, 9999, squares, 4 * a.size), rel=1e-5)
+        b = a + 2
+        a[[5, 6, 7, 8]], b[[5, 6, 7, 9]] = (
+            [-np.inf, np.nan, np.inf, np.inf],
+            [-np.inf, np.nan, 0, np.nan],
+        )
+        both = np.isfinite(a + b)
+        sums = float(np.square(a[both], dtype=float).sum()) * scale**2, 4 * both.sum() * scale**2
+        expected = -3 * scale, 9999 * scale, *sums, 4, 3, 3
+        assert half.compare(a * scale, b * scale) == pytest.approx(expected, rel=1e-5, abs=0)
 
 
 def test_a_large_weight_is_multiplied_in_panels(monkeypatch):

@@ -11,9 +11,6 @@ import numpy as np
 from anescope.interpreter import half
 from anescope.interpreter.values import Array, Value
 
-# Below this, squares may have underflowed in the fast path's single precision.
-_FAINT = 1e-24
-
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
@@ -63,26 +60,4 @@ def compare(reference: Array, other: Array) -> Comparison:
         return compare(reference, reference) + Comparison(
             spoiled=max(reference.size, other.size, 1)
         )
-    if not reference.size:
-        return Comparison()
-    with np.errstate(all="ignore"):
-        low, high, signal, noise = half.compare(reference, other)
-        if math.isfinite(signal + noise) and (signal > _FAINT or low == high == 0):
-            return Comparison(low, high, signal, noise)
-        return _compare_with_care(reference, other)
-
-
-def _compare_with_care(reference: Array, other: Array) -> Comparison:
-    known, finite = np.isfinite(reference), np.isfinite(other)
-    both = known & finite
-    alike = both | (reference == other) | (np.isnan(reference) & np.isnan(other))
-    values = np.where(both, reference, 0).astype(np.float64).ravel()
-    misses = values - np.where(both, other, 0).ravel()
-    ranged = reference[known]
-    return Comparison(
-        float(ranged.min()) if ranged.size else math.inf,
-        float(ranged.max()) if ranged.size else -math.inf,
-        float(values @ values),
-        float(misses @ misses),
-        *(int(mask.size - np.count_nonzero(mask)) for mask in (known, finite, alike)),
-    )
+    return Comparison(*half.compare(reference, other))

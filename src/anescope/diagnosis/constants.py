@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -16,18 +16,24 @@ from anescope.phrases import count
 from anescope.progress import announce
 
 _NORMS = {"batch_norm", "instance_norm", "layer_norm", "l2_norm"}
-_WEIGHTED = _NORMS | {"conv", "conv_transpose", "einsum", "gru", "linear", "lstm", "matmul", "rnn"}
+_PRODUCTS = {"conv", "conv_transpose", "einsum", "linear", "matmul"}
+_WEIGHTED = _NORMS | _PRODUCTS | {"gru", "lstm", "rnn"}
 _DIVISORS = {"real_div": "y", "floor_div": "y", "inverse": "x", "rsqrt": "x", "log": "x"}
 _FP16_INFINITY = 0x7C00
 
 
-def check_constants(function: Function) -> list[Finding]:
-    """Warnings only: whether one does harm depends on the input."""
+def check_constants(function: Function, finite: Container[str] = ()) -> list[Finding]:
+    """Warnings only: whether one does harm depends on the input.
+
+    `finite` are tensors known to be finite. Such a product has finite weights, which saves reading
+    nearly all of them.
+    """
     wiring = Wiring(function)
     findings: list[Finding] = []
     for index, op in enumerate(function.ops):
         announce("Checking constants", index / len(function.ops))
-        findings += _nonfinite_operands(wiring, op)
+        if op.type not in _PRODUCTS or op.name not in finite:
+            findings += _nonfinite_operands(wiring, op)
         findings += _vanished_epsilon(wiring, op)
     return _folded(findings)
 

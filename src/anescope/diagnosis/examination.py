@@ -47,8 +47,9 @@ def examine(
     engine = AneNumerics(function, target)
     watched = WatchedEngine(engine, function)
     policies: dict[str, Numerics] = {"fp16": FP16, "ane": watched}
-    warnings = check_constants(function)
     surveyed = survey(trial, {name: policies[name] for name in numerics})
+    finite = {name for name, stats in surveyed.tensors.items() if not stats.nonfinite["fp32"]}
+    warnings = check_constants(function, finite)
     truth = surveyed.wide if expected is None else fitted(function, expected, surveyed.wide)
     outputs = _judged(trial, truth, surveyed)
 

@@ -10,14 +10,16 @@ import numpy as np
 
 from anescope.diagnosis.comparison import Comparison, compare, numeric
 from anescope.diagnosis.trial import Outputs, Run, Trial
-from anescope.graph import Op
+from anescope.graph import Constant, Op
 from anescope.interpreter.call import OpFailure
 from anescope.interpreter.executor import Event
 from anescope.interpreter.numerics import FP32, Numerics
-from anescope.interpreter.values import Array
+from anescope.interpreter.values import Array, Value, held
 from anescope.progress import announce
 
 _SAMPLE_SIZE = 512
+_SHARED_SIZE = 1 << 21
+_REARRANGING = {"expand_dims", "reshape", "squeeze", "transpose"}
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,16 @@ class _Tally:
         )
 
 
+class _SharedWeights(dict[Constant, Value]):
+    """The current op's weights, read and widened once for all the runs."""
+
+    def read(self, constant: Constant) -> Value:
+        if constant not in self:
+            value = constant.read()
+            self[constant] = held(value) if getattr(value, "size", 0) <= _SHARED_SIZE else value
+        return self[constant]
+
+
 class _Follower:
     """A narrow run that keeps pace with the wide one, as far as their control flow agrees."""
 
@@ -120,17 +132,24 @@ class _Follower:
 def survey(trial: Trial, policies: Mapping[str, Numerics]) -> Survey:
     wide = Run(trial, FP32)
     followers = {name: _Follower(trial, numerics) for name, numerics in policies.items()}
+    weights = _SharedWeights()
+    for run in (wide, *(follower.run for follower in followers.values())):
+        run.execution.read = weights.read
     tallies: dict[str, _Tally] = {}
     elements = 0
     for event in wide.events():
         announce(f"Comparing {' and '.join(policies)} with fp32", wide.fraction)
         twins = {name: follower.counterpart(event) for name, follower in followers.items()}
+        weights.clear()
         for index, var in enumerate(event.op.outputs):
             if (value := numeric(event.outputs[index])) is None:
                 continue
             elements += value.size
             if var.name not in tallies:
                 tallies[var.name] = _Tally(event.op, value.shape, _sample(value))
+            if not event.nested and (same := _rearranged(event.op, tallies)):
+                tallies[var.name].comparisons = dict(same.comparisons)
+                continue
             others = {n: numeric(twin.outputs[index]) for n, twin in twins.items() if twin}
             for name, other in (others or {"fp32": value}).items():
                 tallies[var.name].add(name, compare(value, value if other is None else other))
@@ -142,6 +161,12 @@ def survey(trial: Trial, policies: Mapping[str, Numerics]) -> Survey:
         damaged_states=dict(_damaged_states(wide, [f.run for f in followers.values()])),
         elements=elements,
     )
+
+
+def _rearranged(op: Op, tallies: Mapping[str, _Tally]) -> _Tally | None:
+    """The tally of the tensor whose elements an op merely puts in another order."""
+    source = op.inputs["x"][0] if op.type in _REARRANGING else None
+    return tallies.get(source) if isinstance(source, str) else None
 
 
 def _damaged_states(wide: Run, narrow: list[Run]) -> Iterator[tuple[str, int]]:

@@ -6,14 +6,22 @@ import copy
 import itertools
 import zlib
 from collections import Counter
-from collections.abc import Collection, Generator, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import (
+    Callable,
+    Collection,
+    Generator,
+    Iterator,
+    Mapping,
+    MutableMapping,
+    Sequence,
+)
 from dataclasses import dataclass
 
 import numpy as np
 
 from anescope.errors import InputError
 from anescope.findings import Basis
-from anescope.graph import Argument, Function, Op, StateType
+from anescope.graph import Argument, Constant, Function, Op, StateType
 from anescope.interpreter.call import Call, OpFailure
 from anescope.interpreter.numerics import FP32, Numerics
 from anescope.interpreter.registry import Context
@@ -23,6 +31,10 @@ from anescope.limits import LOOP_ITERATIONS
 from anescope.progress import announce
 
 _KERNEL_ERRORS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
+
+# glibc hands freed memory back to the system until it has seen a block this large come and go.
+# Without that, every op's result is faulted in afresh, which takes longer than computing most.
+np.empty(30 << 20, np.uint8)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +62,8 @@ class Execution:
         self.steps = schedule(function).steps
         self.position = 0
         """How many of the outermost steps have run."""
+        self.read: Callable[[Constant], Value] = Constant.read
+        """Runs that go in lockstep can share their weights by replacing this."""
         self._values = dict(_arguments(function, inputs, state or {}))
         self._states: dict[str, State] = {}
         self._inherited: frozenset[str] = frozenset()
@@ -77,7 +91,7 @@ class Execution:
     def successor(self, inputs: Mapping[str, Array]) -> Execution:
         """The next call. It takes the state as this one left it, without rounding it again."""
         following = Execution(self.function, self.numerics, inputs, self.state)
-        following._inherited = frozenset(self._states)
+        following.read, following._inherited = self.read, frozenset(self._states)
         return following
 
     def revise(self, op: Op, outputs: Sequence[Value]) -> None:
@@ -102,7 +116,7 @@ class Execution:
             return self._values[argument]
         constant = self.function.constant(argument)
         assert constant is not None, "the readers check that every variable is defined"
-        return constant.read()
+        return self.read(constant)
 
     def _perform(self, step: Step, *, nested: bool) -> Iterator[Event]:
         op, call = step.op, None

@@ -64,31 +64,36 @@ typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t masks __attribute__((vector_size(4 * LANES)));
 #define CHOOSE(mask, a, b) ((floats)(((masks)(a) & (mask)) | ((masks)(b) & ~(mask))))
 
-/* Fills `out` with the least and the greatest of `a`, the sum of its squares, and the sum of the
- * squares of `a - b`. A sum that is not finite tells the caller to look more closely. */
+#define FINITE(x) (((masks)(x) & 0x7fffffff) < 0x7f800000)
+
+/* The figures of half.py's `compare`, in its order. */
 VECTORISED void half_compare(const float *a, const float *b, size_t n, double *out) {
-    floats low = (floats){0} + INFINITY, high = -low;
-    double signal = 0, noise = 0;
-    size_t i = 0;
-    while (i + LANES <= n) {
-        floats squares = {0}, misses = {0};
-        for (size_t end = n - i < BLOCK ? n : i + BLOCK; i + LANES <= end; i += LANES) {
+    floats zero = {0}, low = zero + INFINITY, high = -low;
+    for (size_t i = 0; i < n;) {
+        floats signal = zero, noise = zero;
+        masks lost_a = {0}, lost_b = {0}, unlike = {0}; /* a true lane is -1 */
+        for (size_t end = n - i < BLOCK ? n : i + BLOCK; i < end; i += LANES) {
             floats x, y;
-            memcpy(&x, a + i, sizeof x);
-            memcpy(&y, b + i, sizeof y);
-            low = CHOOSE(x < low, x, low);
-            high = CHOOSE(x > high, x, high);
-            squares += x * x;
-            misses += (x - y) * (x - y);
+            if (end - i >= LANES) {
+                memcpy(&x, a + i, sizeof x), memcpy(&y, b + i, sizeof y);
+            } else { /* pad the tail with NaN on both sides, and take those off the counts */
+                for (size_t k = 0; k < LANES; k++)
+                    x[k] = i + k < end ? a[i + k] : NAN, y[k] = i + k < end ? b[i + k] : NAN;
+                out[4] -= LANES - (end - i), out[5] -= LANES - (end - i);
+            }
+            masks known = FINITE(x), both = known & FINITE(y);
+            low = CHOOSE(known & (x < low), x, low);
+            high = CHOOSE(known & (x > high), x, high);
+            signal += CHOOSE(both, x * x, zero);
+            noise += CHOOSE(both, (x - y) * (x - y), zero);
+            lost_a -= ~known, lost_b -= ~FINITE(y);
+            unlike -= ~(both | (x == y) | ((x != x) & (y != y)));
         }
-        for (int k = 0; k < LANES; k++) signal += squares[k], noise += misses[k];
+        for (int k = 0; k < LANES; k++) {
+            out[2] += signal[k], out[3] += noise[k];
+            out[4] += lost_a[k], out[5] += lost_b[k], out[6] += unlike[k];
+        }
     }
-    double least = INFINITY, greatest = -INFINITY;
-    for (int k = 0; k < LANES; k++) least = fmin(least, low[k]), greatest = fmax(greatest, high[k]);
-    for (; i < n; i++) {
-        double x = a[i], miss = x - b[i];
-        least = fmin(least, x), greatest = fmax(greatest, x);
-        signal += x * x, noise += miss * miss;
-    }
-    out[0] = least, out[1] = greatest, out[2] = signal, out[3] = noise;
+    out[0] = INFINITY, out[1] = -INFINITY;
+    for (int k = 0; k < LANES; k++) out[0] = fmin(out[0], low[k]), out[1] = fmax(out[1], high[k]);
 }

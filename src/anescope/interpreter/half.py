@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ MIN_NORMAL = 2.0**-14
 MIN_SUBNORMAL = 2.0**-24
 EXACT_INTEGERS = 2048
 """Above this, fp16 skips whole numbers."""
+
+_FAINT = 1e-24
 
 # The single-precision rational fit on [-4, 4] that Eigen and XLA use; its error is about 4e-7.
 _ERF_TERMS = np.array(
@@ -69,20 +72,35 @@ def erf(x: Array) -> Array:
     return np.asarray(np.clip(x * above / below, -1, 1))
 
 
-def compare(a: Array, b: Array) -> tuple[float, float, float, float]:
-    """The least and greatest of `a`, the sum of `a**2` and the sum of `(a - b)**2`.
+def compare(a: Array, b: Array) -> tuple[float, float, float, float, int, int, int]:
+    """Seven figures on two arrays of one shape.
 
-    If either sum is not finite, the other figures mean nothing.
+    The least and greatest finite value of `a`; the sums of `a**2` and of `(a - b)**2` where both
+    are finite; how many of `a` and of `b` are not finite; and how many pairs differ in that way.
     """
-    if _C is None or a.dtype != np.float32 or b.dtype != np.float32:
-        a = a.astype(np.float64).ravel()
-        miss = a - b.ravel()
-        return float(a.min()), float(a.max()), float(a @ a), float(miss @ miss)
-    if a.strides != b.strides or not _is_dense(a):
-        a, b = np.ascontiguousarray(a), np.ascontiguousarray(b)
-    figures = (ctypes.c_double * 4)()
-    _C.half_compare(a.ctypes.data, b.ctypes.data, a.size, figures)
-    return figures[0], figures[1], figures[2], figures[3]
+    if _C is not None and a.dtype == b.dtype == np.float32:
+        if a.strides != b.strides or not _is_dense(a):
+            a, b = np.ascontiguousarray(a), np.ascontiguousarray(b)
+        figures = (ctypes.c_double * 7)()
+        _C.half_compare(a.ctypes.data, b.ctypes.data, a.size, figures)
+        low, high, signal, noise, lost_a, lost_b, unlike = figures
+        # It squares in single precision, which very large or very small values defeat.
+        if math.isfinite(signal + noise) and (signal > _FAINT or low == high == 0):
+            return low, high, signal, noise, int(lost_a), int(lost_b), int(unlike)
+    return _compare_in_numpy(a, b)
+
+
+@np.errstate(all="ignore")
+def _compare_in_numpy(a: Array, b: Array) -> tuple[float, float, float, float, int, int, int]:
+    known, finite = np.isfinite(a), np.isfinite(b)
+    both = known & finite
+    alike = both | (a == b) | (np.isnan(a) & np.isnan(b))
+    values = np.where(both, a, 0).astype(np.float64).ravel()
+    misses = values - np.where(both, b, 0).ravel()
+    ranged = a[known].astype(np.float64)
+    low, high = float(ranged.min(initial=math.inf)), float(ranged.max(initial=-math.inf))
+    lost_a, lost_b, unlike = (m.size - int(np.count_nonzero(m)) for m in (known, finite, alike))
+    return low, high, float(values @ values), float(misses @ misses), lost_a, lost_b, unlike
 
 
 def _map(routine: Any, x: Array, *extra: int) -> Array:

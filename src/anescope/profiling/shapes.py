@@ -28,8 +28,8 @@ def specialised(
                 f"expected {slots[name].expected}."
             )
         chosen[name] = allowed
-    if not chosen:
-        return function, {}
+    if all(slots[name].type.size is not None for name in chosen):
+        return function, chosen
     from anescope.graph.inference import with_shapes
 
     in_graph = {name: _in_graph(slots[name], shape) for name, shape in chosen.items()}

@@ -141,8 +141,8 @@ def _run_graph(module: Any, inputs: Mapping[str, Array], records: Records | None
         def run_node(self, node: Any) -> Any:
             result = super().run_node(node)
             if records is not None and node.op.startswith("call"):
-                *_, (path, _) = [("", None), *node.meta.get("nn_module_stack", {}).values()]
-                _record(records, node.name, result, path)
+                stack = list(node.meta.get("nn_module_stack", {}).values())
+                _record(records, node.name, result, stack[-1][0] if stack else "")
             return result
 
     examples = {n.name: n.meta.get("val") for n in module.graph.nodes if n.op == "placeholder"}
