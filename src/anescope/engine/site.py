@@ -47,11 +47,11 @@ class Site:
         return attribute.type if attribute and isinstance(attribute.type, TensorType) else None
 
     def dtype(self, parameter: str) -> DType | None:
-        return type.dtype if (type := self.type(parameter)) else None
+        return found.dtype if (found := self.type(parameter)) else None
 
     def shape(self, parameter: str) -> Shape:
         """Empty for a scalar, an absent parameter or an unknown rank."""
-        return (type.shape or ()) if (type := self.type(parameter)) else ()
+        return (found.shape or ()) if (found := self.type(parameter)) else ()
 
     def setting(self, parameter: str, default: Any = None) -> Any:
         """A small constant as Python values; `default` if absent, computed or in a weight file."""
