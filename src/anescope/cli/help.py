@@ -1,4 +1,4 @@
-"""`--help` with its options in sections, so that a verb's own come first and stand out."""
+"""`--help` with its options in sections, so that a verb's own come first, and usage errors."""
 
 from __future__ import annotations
 
@@ -24,6 +24,14 @@ _BOUNDS = re.compile(r"(; )?[\d.<=]*x[<>]=?[\d.]+(?=\]$)")
 
 
 class Verb(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """`check MODEL inputs.npz` and `-i *.npz` are easy slips, so the error names the remedy."""
+        ctx.allow_extra_args = any(param.name == "inputs" for param in self.params)
+        extra = super().parse_args(ctx, args)
+        if extra and not ctx.resilient_parsing:
+            ctx.fail(f"Unexpected argument {extra[0]!r}; put -i before each file of inputs.")
+        return extra
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {title: [] for title in (_OWN, *_SECTIONS)}
         for option in self.get_params(ctx):

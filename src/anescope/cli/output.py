@@ -15,8 +15,9 @@ from typing import Any
 import click
 
 from anescope.cli import completion
+from anescope.cli.sources import files_read, require_distinct_results
 from anescope.errors import AnescopeError, InputError
-from anescope.files import require_writable, write_text
+from anescope.files import require_writable, sparing, write_text
 from anescope.limits import LIMITS, override_limits
 from anescope.progress import listening
 from anescope.report import json
@@ -114,14 +115,21 @@ def reporting(command: Callable[..., int | None]) -> Callable[..., int | None]:
     )
     @functools.wraps(command)
     def run(json_path: str | None, force: bool, limits: Sequence[str], **given: Any) -> int | None:
-        if json_path and json_path != STDOUT:
-            require_writable(json_path, force=force)
+        json_file = None if json_path == STDOUT else json_path
+        require_distinct_results({**given, "json": json_file})
         progress = _ProgressLine()
         output = Output(json_path, force, progress)
         # Whatever a library prints must not end up among the JSON.
         stray = contextlib.redirect_stdout(sys.stderr if json_path == STDOUT else sys.stdout)
         try:
-            with override_limits(**dict(map(_limit, limits))), listening(progress), stray:
+            with (
+                override_limits(**dict(map(_limit, limits))),
+                sparing(files_read(given)),
+                listening(progress),
+                stray,
+            ):
+                if json_file:
+                    require_writable(json_file, force=force)
                 status = command(output=output, **given)
         finally:
             progress.clear()
@@ -154,8 +162,10 @@ def report_failure(
     if destination == STDOUT:
         _write(data)
     elif destination:
-        # Never over an existing file, even with --force: it may be the last good report.
-        with contextlib.suppress(AnescopeError):
+        # Never over an existing file, even with --force: it may be the last good report. And never
+        # into a model, which any argument may be.
+        named = files_read({"models": tuple(set(own[1:]) - {destination})})
+        with contextlib.suppress(AnescopeError, OSError), sparing(named):
             write_text(destination, data)
 
 

@@ -45,6 +45,16 @@ def locate(given: StrPath) -> Location:
     return _file(path)
 
 
+def model_files(given: StrPath) -> list[Path]:
+    """What a model occupies on disk, with no archive unpacked. Nothing, if it is not there."""
+    try:
+        path = _existing(Path(given))
+        location = _file(path) if path.is_file() else _folder(path)
+    except (InputError, OSError):
+        return []
+    return [location.path, location.usual_weights]
+
+
 def _file(path: Path) -> Location:
     if path.name in _INNER_FILES:
         return _folder(path.parent)

@@ -4,7 +4,7 @@ from anescope.formats.inputs.arrays import read_arrays, write_arrays
 from anescope.formats.inputs.binding import Sample, bind_inputs, bind_state
 from anescope.formats.inputs.generation import generate_inputs
 from anescope.formats.inputs.presentation import present_inputs, present_outputs
-from anescope.formats.inputs.sources import Inputs, read_samples
+from anescope.formats.inputs.sources import Inputs, input_files, read_samples
 
 __all__ = [
     "Inputs",
@@ -12,6 +12,7 @@ __all__ = [
     "bind_inputs",
     "bind_state",
     "generate_inputs",
+    "input_files",
     "present_inputs",
     "present_outputs",
     "read_arrays",

@@ -65,6 +65,11 @@ def bind_state(function: Function, state: Mapping[str, Any] | StrPath | None) ->
     }
 
 
+def expanded(path: StrPath) -> Path:
+    """A shell leaves the tilde of `NAME=~/x.npy` as it is. One that names no user stays."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def read_value(path: Path) -> Any:
     """An array, a dictionary of arrays or a picture."""
     found = read_numpy(path)
@@ -73,7 +78,7 @@ def read_value(path: Path) -> Any:
 
 def fit(slot: Slot, value: Any, notes: list[str]) -> Array:
     if isinstance(value, str | os.PathLike) and slot.type.dtype is not DType.STRING:
-        value = _from_file(slot, Path(value).expanduser())
+        value = _from_file(slot, expanded(value))
     if slot.feature.kind == "image":
         return fit_image(slot, value, notes)
     if is_picture(value):

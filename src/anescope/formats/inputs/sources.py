@@ -13,7 +13,7 @@ import numpy as np
 
 from anescope.errors import InputError, listed
 from anescope.files import StrPath
-from anescope.formats.inputs.binding import Sample, bind_inputs, read_value
+from anescope.formats.inputs.binding import Sample, bind_inputs, expanded, read_value
 from anescope.formats.inputs.generation import generate_inputs
 from anescope.formats.inputs.images import is_picture
 from anescope.formats.inputs.slots import input_slots
@@ -52,6 +52,15 @@ def read_samples(function: Function, inputs: Inputs) -> list[Sample]:
     ]
 
 
+def input_files(source: str) -> list[Path]:
+    """The files that one `-i` may read."""
+    path = expanded(source.partition("=")[2] if _is_assignment(source) else source)
+    if not path.is_dir():
+        return [path]
+    entries = (*path.glob("*"), *path.glob("*/*"))
+    return [entry for entry in entries if entry.suffix.lower() in _SUFFIXES]
+
+
 def _is_assignment(source: object) -> bool:
     return isinstance(source, str) and "=" in source[1:] and not os.path.lexists(source)
 
@@ -79,7 +88,7 @@ def _samples(
         return [source]
     if not isinstance(source, str | os.PathLike):
         return [bind_inputs(function, _named(function, source, shared), name)]
-    path = Path(source).expanduser()
+    path = expanded(source)
     if path.is_dir():
         return _folder(function, path, shared)
     return [_bound(function, read_value(path), shared, path)]

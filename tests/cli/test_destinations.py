@@ -1,0 +1,80 @@
+"""A command never writes over what it reads, whatever `--force` says."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from anescope.formats import write_package
+from anescope.formats.manifest import SPEC_PATH
+from tests.formats.samples import two_layers
+
+
+@pytest.fixture(autouse=True)
+def _workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_package(two_layers(), "Net.mlpackage")
+    shutil.copytree(Path("Net.mlpackage", SPEC_PATH).parent, "bare")
+    shutil.make_archive("Zipped", "zip", base_dir="Net.mlpackage")
+    Path("Link.mlpackage").symlink_to("Net.mlpackage")
+    Path("samples").mkdir()
+    for name in ("in.npz", "Cut_inputs.npz", "samples/a.npz"):
+        np.savez(name, x=np.ones((1, 64)))
+
+
+def contents():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("run bare/model.mlmodel -o bare/model.mlmodel", "reads"),
+        ("run bare/model.mlmodel -o bare/weights/weight.bin", "reads"),
+        ("run Zipped.zip -o Zipped.zip", "reads"),
+        ("run Net -i in.npz -o in.npz", "reads"),
+        ("run Net -i x=in.npz -o ./samples/../in.npz", "reads"),
+        ("run Net -i samples -o samples/a.npz", "reads"),
+        ("inspect Net -j Net.mlpackage/Manifest.json", "reads"),
+        ("inspect Net -j Net.mlpackage/report.json", "reads"),
+        (f"profile Link --html Net.mlpackage/{SPEC_PATH}", "reads"),
+        ("check Net -i in.npz --expect Cut_inputs.npz --html Cut_inputs.npz", "reads"),
+        ("check Zipped.zip --against Net --html Net.mlpackage/page.html", "reads"),
+        (f"expose Net.mlpackage/{SPEC_PATH} hidden -o Net", "reads"),
+        ("expose Net hidden -o Net.mlpackage/Data/Inner.mlpackage", "reads"),
+        ("fix Link -o Net.mlpackage", "reads"),
+        ("extract Net --around hidden -o Net.mlpackage/", "reads"),
+        ("extract Net --around hidden -i Cut_inputs.npz -o Cut", "reads"),
+        ("run Net -o out.npz --save-state ./out.npz", "Two results"),
+        ("run Net -i ~no-such-user/in.npz", "is missing"),
+        ("run Net -i in.npz Cut_inputs.npz", "put -i before each"),
+    ],
+)
+def test_a_slip_is_refused_and_changes_nothing(cli, line, cause):
+    before = contents()
+    done = cli(*line.split(), "--force")
+    assert (done.status, cause in done.err) == (2, True), done.err
+    assert contents() == before
+
+
+def test_a_report_may_be_rewritten_beside_the_samples(cli):
+    for _ in range(2):
+        assert cli("run", "Net", "-i", "samples", "-j", "samples/run.json", "--force").status == 0
+
+
+def test_a_baseline_may_be_updated_in_place(cli):
+    cli("profile", "Net", "-j", "old.json")
+    assert cli("profile", "Net", "--baseline", "old.json", "-j", "old.json", "--force").status == 0
+
+
+def test_a_pipe_is_not_replaced_by_a_file(cli):
+    os.mkfifo("pipe")
+    assert "a device or a pipe" in cli("inspect", "Net", "-j", "pipe", "--force").err
+    assert Path("pipe").is_fifo()
+
+
+def test_a_read_only_folder_is_refused_before_the_work(cli, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)
+    assert "is read-only" in cli("run", "absent.mlpackage", "-o", "out.npz").err
