@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import gc
 import importlib
 import os
 import sys
@@ -70,7 +71,10 @@ def anescope() -> None:
 
 
 def main() -> NoReturn:
-    sys.exit(invoke(sys.argv[1:]))
+    status = invoke(sys.argv[1:])
+    # Python's last search for garbage would take a sixth of a short command's time.
+    gc.freeze()
+    sys.exit(status)
 
 
 def invoke(arguments: Sequence[str]) -> int:

@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-import atexit
-import gc
 from pathlib import Path
 
 import click
@@ -45,8 +43,6 @@ def expose(
     from anescope.edit.expose import expose
     from anescope.report import expose as report
 
-    # Python's last search for garbage would take a sixth of this short process's time.
-    atexit.register(gc.freeze)
     exposed = expose(model, names, destination, function=function, force=output.force)
     output.emit(report.show(exposed), report.to_json(exposed))
     return 0 if exposed.path else 1
