@@ -6,6 +6,7 @@ from anescope.formats import write_package
 from anescope.graph import Constant, DType, TensorType
 from anescope.graph.builder import Builder
 from anescope.interpreter.executor import Interpreter
+from tests.formats.samples import load_in_coremltools
 
 
 def argument_types(builder, name):
@@ -108,3 +109,22 @@ def test_coremltools_loads_what_is_built(opset, tmp_path):
     values, _ = b.ops("topk", x=b.op("rsqrt", x=b.op("softmax", x=y)), k=2)
 
     assert_valid_program(write_package(b.model(values), tmp_path / "built.mlpackage"))
+
+
+def test_a_flag_that_comes_first_does_not_set_the_data_type():
+    b = Builder()
+    ones = np.ones((1, 1), np.float16)
+    y = b.op(
+        "rnn", output_sequence=True, initial_h=ones, x=ones[None], weight_ih=ones, weight_hh=ones
+    )
+
+    assert argument_types(b, y)["x"] == "fp16[1, 1, 1]"
+
+
+def test_pixel_unshuffle_takes_an_unsigned_factor(tmp_path):
+    b = Builder()
+    y = b.op("pixel_unshuffle", x=b.input("x", "fp16", (1, 1, 4, 4)), downscale_factor=2)
+
+    program = load_in_coremltools(write_package(b.model([y]), tmp_path / "M.mlpackage"))
+
+    assert program.functions["main"].outputs[0].shape == (1, 4, 2, 2)

@@ -239,10 +239,13 @@ class Builder:
         }
 
     def _data_type(self, op_type: str, values: Mapping[str, list[Any]]) -> DType | None:
-        """The element type of the op's data: a variable's if any is, else the first constant's."""
-        data = [v for key in values if parameters.is_data(op_type, key) for v in values[key]]
+        """The element type of the op's data: a variable's if any is, else a constant's."""
+        keys = sorted(values, key=lambda key: key != "x")
+        data = [v for key in keys if parameters.is_data(op_type, key) for v in values[key]]
         types = [self.type_of(item) for item in data if isinstance(item, str | Constant)]
-        types += [Constant.of(item).type for item in data[:1] if not types]
+        # A flag such as `output_sequence` may come first, and says nothing of the data.
+        plain = sorted(data, key=lambda item: isinstance(item, bool))
+        types += [Constant.of(item).type for item in plain[:1] if not types]
         types = [type.wrapped if isinstance(type, StateType) else type for type in types]
         return next((type.dtype for type in types if isinstance(type, TensorType)), None)
 

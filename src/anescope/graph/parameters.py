@@ -139,6 +139,8 @@ def constant_dtype(
     """The type of a constant argument of an op on `data`; None to go by the value alone."""
     if value.dtype.kind in "bU":
         return None
+    if name == "downscale_factor":
+        return DType.UINT32
     if is_integer(op_type, name):
         return DType.INT32 if value.dtype.kind == "f" or value.itemsize == 8 else None
     if name == "epsilon" and op_type in _TINY_EPSILONS and opset >= 17:
