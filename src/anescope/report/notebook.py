@@ -57,9 +57,9 @@ def _rich(verb: str, result: Any) -> str:
 
 
 def _with_page(result: Any) -> str | None:
+    from anescope.diagnosis.subject import subject_of
     from anescope.errors import InputError
     from anescope.report.html.embedding import embedded
-    from anescope.report.html.page import subject_of
 
     try:
         subject = subject_of(result)

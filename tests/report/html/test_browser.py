@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import anescope
+from anescope.diagnosis.subject import Subject
 from anescope.findings import OpRef
 from anescope.graph.builder import Builder
 from anescope.report.html import check_page, profile_page
 from anescope.report.html.embedding import embedded
-from anescope.report.html.subject import Subject
 from benchmarks.latency.layers import Net
 from tests import planted
 

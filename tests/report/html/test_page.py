@@ -145,3 +145,10 @@ def test_write_html_says_what_it_lacks(tmp_path):
         with pytest.raises(anescope.InputError, match=complaint):
             anescope.write_html(result, path, model=given)
     assert anescope.write_html(profile, path, model=model).exists()
+
+
+def test_the_verdict_says_when_the_engine_is_not_expected_to_be_used(faulty):
+    check = replace(anescope.check(faulty[0], faulty[2]), story="wrong_on_ane")
+    for ane_ops in (0, 1):
+        page = check_page(replace(check, placement=replace(check.placement, ane_ops=ane_ops)))
+        assert ("the fault may not show yet" in words_of(page)) == (ane_ops == 0)

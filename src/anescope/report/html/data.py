@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from anescope.diagnosis.subject import Subject
 from anescope.diagnosis.survey import TensorStats
 from anescope.engine import families
 from anescope.engine.arithmetic import accumulator
@@ -21,7 +22,6 @@ from anescope.interpreter import half
 from anescope.interpreter.values import Array
 from anescope.profiling.rows import OpRow
 from anescope.report.html.markup import BASES, visible
-from anescope.report.html.subject import Subject
 
 Json = dict[str, Any]
 

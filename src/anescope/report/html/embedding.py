@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from anescope.diagnosis.subject import Subject
 from anescope.report.html import summary
 from anescope.report.html.markup import render, tag
 from anescope.report.html.page import page
-from anescope.report.html.subject import Subject
 
 _FRAME = "width:100%;height:760px;border:0"
 

@@ -8,14 +8,14 @@ from xml.etree.ElementTree import Element
 from anescope.diagnosis.accuracy import OutputError
 from anescope.diagnosis.check import Check
 from anescope.diagnosis.source.verdict import SourceComparison
+from anescope.diagnosis.subject import Subject
 from anescope.engine.plan import Timing
 from anescope.phrases import count, number, percent
 from anescope.profiling.agreement import Agreement
 from anescope.profiling.breakdown import Measurement, Totals, by_type
 from anescope.report import hardware
 from anescope.report.check import top_choice
-from anescope.report.html.markup import Content, bar, card, fields, table, tag
-from anescope.report.html.subject import Subject
+from anescope.report.html.markup import Content, bar, card, fields, link, table, tag
 
 
 def time_by_type(subject: Subject) -> Element:
@@ -83,7 +83,7 @@ def _accuracy(subject: Subject, check: Check) -> Iterator[Element]:
         yield card("Samples, the worst first", "emulated", table(headers, scores))
     if check.headroom:
         rows = (
-            (h.limit, number(h.value), number(h.bound), percent(h.used), subject.link(h.op.name))
+            (h.limit, number(h.value), number(h.bound), percent(h.used), link(subject, h.op.name))
             for h in check.headroom
         )
         headers = ["Limit", ">Reached", ">Of", ">Used", "At"]
@@ -109,7 +109,12 @@ def _source(subject: Subject, source: SourceComparison) -> Element:
         f"and {source.aligned_by_value:,} by value."
     )
     rows = (
-        (one.layer, subject.link(one.op.name), percent(one.weight_error), percent(one.output_error))
+        (
+            one.layer,
+            link(subject, one.op.name),
+            percent(one.weight_error),
+            percent(one.output_error),
+        )
         for one in source.layers
     )
     headers = ["Layer", "Compressed weight", ">Weight error", ">Output error"]
@@ -122,7 +127,7 @@ def _interruptions(subject: Subject) -> Element:
     rows = (
         (
             str(island.id),
-            subject.link((island.hard_ops or island.ops)[0].name),
+            link(subject, (island.hard_ops or island.ops)[0].name),
             f"{len(island.ops):,}",
             number(island.penalty_ms),
             island.reason,
@@ -156,7 +161,7 @@ def _agreement(subject: Subject, agreement: Agreement) -> Element:
     agreed = agreement.compared - len(agreement.differences)
     sentence = f"The rules agree with this plan on {agreed:,} of {count(agreement.compared, 'op')}."
     rows = [
-        (subject.link(one.op.name), one.op.type, one.op.device, one.predicted_device)
+        (link(subject, one.op.name), one.op.type, one.op.device, one.predicted_device)
         for one in agreement.differences
     ]
     differences = table(["Op", "Type", "Plan", "Rules"], rows) if rows else None

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
+from urllib.parse import quote
 from xml.etree.ElementTree import Element, tostring
 
+from anescope.diagnosis.subject import Subject
 from anescope.findings import Basis
 from anescope.report.terminal import text
 
@@ -33,6 +35,12 @@ def tag(selector: str, *content: Content, **attributes: str) -> Element:
         element.set("class", " ".join(classes))
     _append(element, content)
     return element
+
+
+def link(subject: Subject, name: str) -> Element:
+    """To an op, in the form that `assets/state.js` reads."""
+    view = f"view={subject.place}&" if subject.place else ""
+    return tag("a.op", name, href=f"#{view}op={quote(visible(name), safe='')}")
 
 
 def _append(element: Element, content: Content) -> None:

@@ -12,16 +12,14 @@ from string import Template
 from xml.etree.ElementTree import Element
 
 from anescope.diagnosis.check import Check
-from anescope.errors import InputError
+from anescope.diagnosis.subject import Subject, subject_of
 from anescope.files import StrPath, require_writable, write_text
-from anescope.formats import as_model
 from anescope.graph import Model
 from anescope.profiling.baseline import Comparison
 from anescope.profiling.profile import Profile
 from anescope.report.html import evidence, summary
 from anescope.report.html.data import page_data
 from anescope.report.html.markup import Content, render, tag, visible
-from anescope.report.html.subject import Subject
 from anescope.version import __version__
 
 SCRIPTS = ("common", "state", "tracks", "layout", "graph", "detail", "table", "roofline", "main")
@@ -42,20 +40,6 @@ def write_html(
     path = require_writable(path, force=force)
     write_text(path, page([subject_of(result, model)]), force=force)
     return path
-
-
-def subject_of(result: Check | Profile, model: Model | StrPath | None = None) -> Subject:
-    if isinstance(result, Check):
-        return Subject.of_check(result)
-    if not isinstance(result, Profile):
-        raise InputError(f"A page shows a check or a profile, not a {type(result).__name__}.")
-    if model is None and result.size_bytes is None:
-        raise InputError("This profile is of a model in memory; pass that as `model`.")
-    subject = Subject.of_profile(result, as_model(model or result.path))
-    ops = [op.name for op in subject.function.ops if not op.is_constant]
-    if ops != [op.name for op in result.ops]:
-        raise InputError(f"{subject.model.path} does not have the ops that were profiled.")
-    return subject
 
 
 def check_page(check: Check) -> str:

@@ -6,15 +6,25 @@ from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
 from anescope.diagnosis.check import Check
+from anescope.diagnosis.subject import Subject
 from anescope.findings import Basis, Finding, OpRef, Proof
 from anescope.graph.types import spell_shape
 from anescope.phrases import count, number, percent
 from anescope.profiling.analysis import saving_ms
 from anescope.profiling.baseline import Comparison
 from anescope.profiling.breakdown import Measurement, Totals
-from anescope.report.check import headline
-from anescope.report.html.markup import Content, basis, card, fields, folded, joined, table, tag
-from anescope.report.html.subject import Subject
+from anescope.report.check import caveat, headline
+from anescope.report.html.markup import (
+    Content,
+    basis,
+    card,
+    fields,
+    folded,
+    joined,
+    link,
+    table,
+    tag,
+)
 from anescope.report.terminal import size
 
 SHOWN_FINDINGS = 4
@@ -30,7 +40,8 @@ def verdict(subject: Subject) -> Element:
         share = f"{sum(op.device == 'ANE' for op in ops):,} of {count(len(ops), 'op')}"
         title = tag("h1", f"{subject.model.path.name} has {share} on the Neural Engine.")
     facts = joined((tag("span", fact) for fact in _facts(subject)), " · ")
-    return tag("div.verdict", title, tag("p.facts", facts))
+    remark = check and caveat(check)
+    return tag("div.verdict", title, tag("p", remark) if remark else None, tag("p.facts", facts))
 
 
 def _facts(subject: Subject) -> Iterator[str]:
@@ -117,7 +128,7 @@ def findings(subject: Subject) -> Iterator[Element]:
 
 def _finding(subject: Subject, finding: Finding) -> Element:
     rule, op = finding.rule, finding.op
-    place = (" at ", subject.link(op.name), f" ({op.type})") if op else None
+    place = (" at ", link(subject, op.name), f" ({op.type})") if op else None
     others = f" and {len(finding.repeats):,} more" if finding.repeats else None
     title = tag(
         "h2",
@@ -148,7 +159,7 @@ def _background(subject: Subject, finding: Finding) -> Iterator[tuple[str, Conte
 
 
 def _links(subject: Subject, ops: Sequence[OpRef]) -> Content:
-    return joined(subject.link(op.name) for op in ops)
+    return joined(link(subject, op.name) for op in ops)
 
 
 def _details(subject: Subject, finding: Finding) -> Iterator[tuple[str, Content]]:
@@ -211,7 +222,7 @@ def baseline(subject: Subject, comparison: Comparison) -> Element:
         tag("h2", f"{outcome} since {comparison.baseline.name} "),
         table(["Figure", ">Before", ">Now", ""], rows),
         fields(
-            (label, joined(subject.link(op.name) for op in ops))
+            (label, joined(link(subject, op.name) for op in ops))
             for label, ops in moves.items()
             if ops
         ),

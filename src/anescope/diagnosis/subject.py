@@ -1,25 +1,26 @@
-"""What a page is about: one function on one chip, with all that is known of its ops."""
+"""A check or a profile joined to its graph, with the placement and the cost of every op."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass
-from urllib.parse import quote
-from xml.etree.ElementTree import Element
 
 from anescope.diagnosis.check import Check
 from anescope.engine.chips import Target
-from anescope.errors import ModelError
+from anescope.errors import InputError, ModelError
+from anescope.files import StrPath
 from anescope.findings import Finding
+from anescope.formats import as_model
 from anescope.graph import Function, Model, TensorType
 from anescope.profiling.analysis import Analysis, analyse
 from anescope.profiling.profile import Profile
 from anescope.profiling.shapes import Shapes, specialised
-from anescope.report.html.markup import tag, visible
 
 
 @dataclass(frozen=True)
 class Subject:
+    """One function on one chip."""
+
     model: Model
     function: Function
     """Typed for `shapes`."""
@@ -29,7 +30,7 @@ class Subject:
     findings: tuple[Finding, ...]
     check: Check | None = None
     place: int = 0
-    """Among the subjects of its page."""
+    """Among the subjects that are shown together."""
 
     @classmethod
     def of_check(cls, check: Check) -> Subject:
@@ -52,7 +53,16 @@ class Subject:
     def label(self) -> str:
         return f"{self.function.name} on {self.target.label}"
 
-    def link(self, name: str) -> Element:
-        """To an op, in the form that `assets/state.js` reads."""
-        view = f"view={self.place}&" if self.place else ""
-        return tag("a.op", name, href=f"#{view}op={quote(visible(name), safe='')}")
+
+def subject_of(result: Check | Profile, model: Model | StrPath | None = None) -> Subject:
+    if isinstance(result, Check):
+        return Subject.of_check(result)
+    if not isinstance(result, Profile):
+        raise InputError(f"A page shows a check or a profile, not a {type(result).__name__}.")
+    if model is None and result.size_bytes is None:
+        raise InputError("This profile is of a model in memory; pass that as `model`.")
+    subject = Subject.of_profile(result, as_model(model or result.path))
+    ops = [op.name for op in subject.function.ops if not op.is_constant]
+    if ops != [op.name for op in result.ops]:
+        raise InputError(f"{subject.model.path} does not have the ops that were profiled.")
+    return subject
