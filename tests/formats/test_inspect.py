@@ -5,6 +5,7 @@ import pytest
 
 import anescope
 from anescope.formats import blob, write_package
+from anescope.graph.builder import Builder
 from tests.formats.samples import FIRST, WEIGHTS_PATH, program, two_layers
 
 BIAS_BYTES = 128
@@ -94,3 +95,26 @@ def test_op_counts_agree_with_apples(corpus):
             assert ours == {op.split(".")[-1].lower(): n for op, n in theirs.items()}
             checked += 1
     assert checked
+
+
+@pytest.mark.parametrize(
+    ("sizes", "note"),
+    [
+        ({"enumerated_shapes": ((1, 3, 8, 8), (1, 3, 16, 32))}, "or 32x16"),
+        ({"shape_range": ((1, 1), (3, 3), (8, 16), (8, 32))}, "8..32 wide, 8..16 high"),
+    ],
+)
+def test_a_flexible_image_is_described_by_width_and_height(cli, tmp_path, sizes, note):
+    b = Builder()
+    x = b.input("x", "fp32", (1, 3, None, None), kind="image", color_space="RGB", **sizes)
+    package = write_package(b.model([b.op("relu", x=x)]), tmp_path / "Net.mlpackage")
+    assert f"RGB image 8x8 {note}" in " ".join(cli("inspect", package).out.split())
+
+
+def test_inspect_and_profile_count_the_same_ops(cli, tmp_path):
+    b = Builder()
+    weight = b.op("constexpr_cast", source_val=FIRST, output_dtype="fp32")
+    y = b.op("linear", x=b.input("x", "fp32", (1, 64)), weight=weight)
+    package = write_package(b.model([y]), tmp_path / "Net.mlpackage")
+    assert "ML Program, 1 op," in cli("inspect", package).out
+    assert len(anescope.profile(package).ops) == 1

@@ -35,6 +35,8 @@ class FunctionSummary:
     """As the program declares them. The signature may leave their shapes out."""
     op_counts: Mapping[str, int]
     """Commonest first, with constants and nested blocks included."""
+    computing_ops: int
+    """Those that `profile` counts: all but constants and their decompression."""
     tensors: tuple[Tensor, ...] | None
     """Those that were asked for, in program order."""
 
@@ -105,8 +107,9 @@ def inspect(
 def _summary(function: Function, tensors: tuple[Tensor, ...] | None) -> FunctionSummary:
     counts = dict(Counter(sorted(op.type for op in function.ops)).most_common())
     types = {name: function.types[name] for name in function.body.outputs}
+    computing = sum(not op.is_constant for op in function.ops)
     return FunctionSummary(
-        function.name, function.opset, function.signature, types, counts, tensors
+        function.name, function.opset, function.signature, types, counts, computing, tensors
     )
 
 

@@ -96,7 +96,7 @@ def _gist(inspection: Inspection) -> Text:
         parts.append(count(len(inspection.functions), "function"))
     if inspection.functions:
         first, *others = inspection.functions
-        ops = count(sum(amount for op, amount in first.op_counts.items() if op != "const"), "op")
+        ops = count(first.computing_ops, "op")
         parts.append(f"{ops} in {first.name}" if others else ops)
     if inspection.weights:
         parts.append(f"{size(sum(group.nbytes for group in inspection.weights))} of weights")
@@ -117,7 +117,7 @@ def _interface(signature: Signature, types: Mapping[str, Type]) -> Any:
 def _feature_type(feature: Feature, types: Mapping[str, Type]) -> str:
     match feature.kind:
         case "image":
-            extent = f" {feature.shape[-1]}x{feature.shape[-2]}" if feature.shape else ""
+            extent = f" {_extent(feature.shape)}" if feature.shape else ""
             return f"{feature.color_space} image{extent}"
         case "dictionary":
             return f"dict<{feature.dtype}, fp64>"
@@ -129,17 +129,25 @@ def _feature_type(feature: Feature, types: Mapping[str, Type]) -> str:
     return f"{feature.dtype or 'array'}{'' if shape == () else spell_shape(shape)}"
 
 
+def _extent(shape: Shape) -> str:
+    return f"{shape[-1]}x{shape[-2]}"
+
+
 def _remarks(feature: Feature, signature: Signature) -> list[str]:
     remarks = []
-    others = [spell_shape(shape) for shape in feature.enumerated_shapes if shape != feature.shape]
+    spelt = _extent if feature.kind == "image" else spell_shape
+    others = [spelt(shape) for shape in feature.enumerated_shapes if shape != feature.shape]
     if others:
         more = f" and {len(others) - _SHOWN_SHAPES} more" if len(others) > _SHOWN_SHAPES else ""
         remarks.append(f"or {', '.join(others[:_SHOWN_SHAPES])}{more}")
     elif feature.flexible:
-        axes = (
+        axes = [
             f"{a}" if a == b else f"{a}..{'' if b is None else b}" for a, b in feature.shape_range
-        )
-        remarks.append(f"any of [{', '.join(axes)}]")
+        ]
+        if feature.kind == "image":
+            remarks.append(f"{axes[-1]} wide, {axes[-2]} high")
+        else:
+            remarks.append(f"any of [{', '.join(axes)}]")
     if feature.optional:
         remarks.append("optional" + ("" if feature.default is None else f", {feature.default:g}"))
     if feature.name == signature.predicted_label:
