@@ -27,8 +27,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from anescope.graph import Op
-from anescope.interpreter.contraction import Contraction as Contraction
-from anescope.interpreter.contraction import blas as blas
 from anescope.interpreter.values import Array, Value
 
 Ints = tuple[int, ...]
