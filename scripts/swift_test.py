@@ -20,6 +20,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from anescope.apple.device import read_results
+from anescope.apple.device.transcript import current_case
 from tests.apple.device import examples
 
 # Swift finds its libraries through /proc. The mount is private, and ends with the command.
@@ -62,6 +63,7 @@ def run(work: Path, chroot: Path | None, update_fixture: bool) -> None:
     # Two of the examples are broken on purpose, and exactly their runs must fail.
     named = f"faulty on ane: {examples.FAULT}" in done.stdout
     require("The model tests fail where planted", named and "with 3 failures" in done.stdout, done)
+    require("They say which case is running", current_case(done.stdout) == 7, done)
 
     results = read_results(attachments)
     examples.assert_as_planted(results)

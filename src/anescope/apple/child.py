@@ -14,6 +14,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
@@ -29,6 +30,7 @@ T = TypeVar("T")
 # The child takes the parent's search path, so it imports the same code from the same places.
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from anescope.apple.child import _serve; _serve()"
 _EXIT_GRACE_S = 2.0
+_WATCH_INTERVAL_S = 0.25
 _OUTPUT_KEPT_BYTES = 1 << 20
 
 
@@ -78,9 +80,7 @@ class Child:
 
     def output(self) -> str:
         """The end of what it has printed so far, stdout and stderr together."""
-        descriptor = self._output.fileno()
-        start = max(0, os.fstat(descriptor).st_size - _OUTPUT_KEPT_BYTES)
-        return os.pread(descriptor, _OUTPUT_KEPT_BYTES, start).decode(errors="replace")
+        return _tail(self._output)
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout_s: float) -> T:
         """`function(*arguments)` in the child. It must be importable, and its values picklable.
@@ -127,9 +127,7 @@ class Child:
         return pickle.load(self._replies)
 
     def _wait_or_kill(self) -> None:
-        try:
-            self._process.wait(_EXIT_GRACE_S)
-        except subprocess.TimeoutExpired:
+        if not _ends(self._process, _EXIT_GRACE_S):
             _kill(self._process)
 
 
@@ -163,10 +161,14 @@ def run_program(
     *,
     timeout_s: float,
     env: Mapping[str, str] | None = None,
-    cwd: StrPath | None = None,
     check: bool = False,
+    watch: Callable[[str], None] | None = None,
+    grace_s: float = 0.0,
 ) -> Finished:
     """Run a program, without a shell. `env` adds to this process's environment.
+
+    `watch` is shown the end of the output a few times a second. With `grace_s`, a program that runs
+    out of time is interrupted, and has that long to save its work before it is killed.
 
     Raises UnavailableError if there is no such program, and ChildError if it runs out of time or,
     with `check`, exits with a status other than 0.
@@ -181,14 +183,19 @@ def run_program(
                 stdout=out,
                 stderr=err,
                 env={**os.environ, **(env or {})},
-                cwd=cwd,
                 start_new_session=True,
             )
         except OSError as error:
             raise UnavailableError(f"Cannot run {name}: {error.strerror}.") from error
         try:
-            finished = Finished(process.wait(timeout_s), _text(out), _text(err))
+            deadline = time.monotonic() + timeout_s
+            while watch and time.monotonic() < deadline and not _ends(process, _WATCH_INTERVAL_S):
+                watch(f"{_tail(out)}\n{_tail(err)}")
+            finished = Finished(process.wait(deadline - time.monotonic()), _text(out), _text(err))
         except subprocess.TimeoutExpired:
+            if grace_s:
+                process.send_signal(signal.SIGINT)
+                _ends(process, grace_s)
             message = f"{name} did not finish within {timeout_s:g} s, and was stopped."
             raise ChildError(message, _text(out) + _text(err), timed_out=True) from None
         finally:
@@ -212,6 +219,18 @@ def ending(status: int) -> str:
 def _text(file: IO[bytes]) -> str:
     file.seek(0)
     return file.read().decode(errors="replace")
+
+
+def _tail(file: IO[bytes]) -> str:
+    """Without moving the file's position, which a running child shares."""
+    start = max(0, os.fstat(file.fileno()).st_size - _OUTPUT_KEPT_BYTES)
+    return os.pread(file.fileno(), _OUTPUT_KEPT_BYTES, start).decode(errors="replace")
+
+
+def _ends(process: subprocess.Popen[bytes], within_s: float) -> bool:
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(within_s)
+    return process.returncode is not None
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:

@@ -25,11 +25,22 @@ def phones(*names, tunnel="disconnected", mode="enabled"):
     return {"result": {"devices": devices}}
 
 
+def timing_out(reason):
+    said = "Timed out waiting for all destinations matching the provided destination specifier"
+    listed = f"{{ platform:iOS, id:UDID-0, name:A, error:{reason} }}"
+    return {"complaints": {"build-for-testing": f"{said}\n\n\t{listed}"}}
+
+
 SCENE = {
     "xcode": "16.2",
     "account": True,
     "locked": False,
     "complaints": {},
+    # What xcodebuild says of other phones that are plugged in.
+    "noise": (
+        'Failed to start remote service. Error: Code=-402653158 "The device is passcode protected."'
+        "\n\t{ platform:iOS, id:OTHER, name:Old, error:Developer Mode disabled To use Old for }"
+    ),
     "destinations": ["platform=iOS,id=UDID-0", "platform=iOS Simulator,id=BOOTED"],
     "devicectl": phones("Lab\u2019s iPhone"),
     "simctl": {
@@ -99,13 +110,23 @@ def test_a_crash_costs_one_case(mac, models, cli):
     assert "crashed" in runs["crashes"]["error"]
 
 
-def test_each_phase_is_announced(mac, models, monkeypatch, cli):
+def test_progress_names_the_case_and_a_hang_costs_only_that_one(mac, models, monkeypatch, cli):
     heard = []
     monkeypatch.setattr(
         "anescope.cli.output.listening", lambda _: listening(lambda a, _: heard.append(a))
     )
-    cli("device", "run", *models("image"), *TEAM)
-    assert {"Building and signing", "Testing 1 case on Lab\u2019s iPhone"} <= set(heard)
+    cases = models("image", "hangs", "stateful")
+    done = cli("device", "run", *cases, *TEAM, "--timeout", 3, "--json", "-")
+    statuses = [case["runs"][0]["status"] for case in done.json["cases"]]
+    assert statuses == ["passed", "error", "passed"]
+    assert {"Building and signing", "Testing 3 cases on Lab\u2019s iPhone"} <= set(heard)
+    assert any(line.startswith("Case 2 of 3, ") and line.endswith(": hangs") for line in heard)
+
+
+def test_an_obstacle_that_was_overcome_is_not_blamed_for_a_crash(mac, models, cli):
+    mac(noise="Unlock Lab to Continue")
+    done = cli("device", "run", *models("crashes", "image"), *TEAM, "--json", "-")
+    assert [case["runs"][0]["status"] for case in done.json["cases"]] == ["error", "passed"]
 
 
 @pytest.mark.parametrize("complaints", [{}, {"build-for-testing": "SECRET-ID was revoked"}])
@@ -159,6 +180,9 @@ def test_a_key_in_place_of_its_path_is_not_echoed(mac, models, cli, monkeypatch)
             "unlock it",
         ),
         ({"complaints": {"build-for-testing": "no such module"}}, TEAM, 2, "(no such module); see"),
+        (timing_out("Developer Mode disabled To use it for development"), TEAM, 3, "Mode is off"),
+        (timing_out("A needs to be unlocked to enable development"), TEAM, 3, "is locked"),
+        (timing_out("The developer disk image could not be mounted"), TEAM, 3, "cannot reach"),
     ],
 )
 def test_an_obstacle_gets_one_sentence(mac, models, cli, tmp_path, scene, options, status, remedy):

@@ -7,7 +7,9 @@ scene that it plays is the JSON file named by STAND_IN_SCENE.
 import argparse
 import json
 import os
+import signal
 import sys
+import time
 import uuid
 from pathlib import Path
 
@@ -51,6 +53,7 @@ def xcodebuild(action, *words):
         require(SCENE["xcode"], "tool 'xcodebuild' requires Xcode")
         return print(f"Xcode {SCENE['xcode']}\nBuild version 16C5032a")
     print("Command line invocation:\n    xcodebuild", action, *words)
+    print(SCENE["noise"])
     settings = dict(
         word.split("=") for word in words if word.split("=")[0].isupper() and "=" in word
     )
@@ -86,6 +89,9 @@ def run_tests(root, bundle, simulator):
     cases = json.loads((root / "config.json").read_text(encoding="utf-8-sig"))["cases"]
     first, failed = int(os.environ.get("TEST_RUNNER_ANESCOPE_FIRST_CASE", 0)), False
     for number, case in list(enumerate(cases, 1))[first:]:
+        print(f"\nanescope: case {number - 1}", file=sys.stderr, flush=True)
+        if case["name"] == "hangs":
+            hang(bundle)
         require(
             case["name"] in recorded, "Restarting after unexpected exit, crash, or test timeout"
         )
@@ -96,9 +102,22 @@ def run_tests(root, bundle, simulator):
     sys.exit(65 if failed else 0)
 
 
+def hang(bundle):
+    """A bundle cannot be read until xcodebuild has closed it, which it does if interrupted."""
+
+    def close(*_):
+        (bundle / "unfinished").unlink()
+        sys.exit("** TEST INTERRUPTED **")
+
+    (bundle / "unfinished").touch()
+    signal.signal(signal.SIGINT, close)
+    time.sleep(600)
+
+
 def export_attachments(words):
     given = parse(words, "--path", "--output-path")
     require(Path(given.path).is_dir(), "The result bundle does not exist")
+    require(not Path(given.path, "unfinished").exists(), "The result bundle is corrupted")
     listed, folder = [], Path(given.output_path)
     for file in sorted(Path(given.path).iterdir(), reverse=True):
         name = f"{uuid.uuid4()}.json"

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextvars
 import re
 import shutil
 import tempfile
-import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from anescope.apple import host
 from anescope.apple.child import ChildError, Finished, run_program
-from anescope.apple.device import devices
+from anescope.apple.device import devices, transcript
 from anescope.apple.device.config import Case, Config
 from anescope.apple.device.devices import Phone
 from anescope.apple.device.project import SCHEME, SPEC_NAME, Project
@@ -26,27 +23,8 @@ from anescope.phrases import count
 from anescope.progress import announce
 
 TIMEOUT_S = 3600.0
-
-# What xcodebuild says, and what to do about it.
-_OBSTACLES = {
-    r"device is (locked|passcode protected)|Unlock .+ to Continue": (
-        "The device is locked; unlock it, and keep it awake."
-    ),
-    r"Developer Mode (is )?disabled": (
-        "Developer Mode is off; turn it on in Settings > Privacy & Security."
-    ),
-    r"not been explicitly trusted|certificate is not trusted": (
-        "The device does not trust the developer; do so in Settings > General > VPN & Device "
-        "Management."
-    ),
-    r"No Accounts?\b|No signing certificate|No profiles for|requires a development team": (
-        "Xcode cannot sign for this team; sign in under Xcode > Settings > Accounts, or set an App "
-        "Store Connect key."
-    ),
-    r"Unable to find a (destination|device) matching|Timed out waiting for all destinations": (
-        "Xcode cannot reach the device; connect and unlock it, and install its iOS platform."
-    ),
-}
+_SAVE_GRACE_S = 60.0
+"""How long xcodebuild has to close its result bundle, once it is out of time."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +72,7 @@ class _Session:
     def __init__(self, project: Path, bench: Bench, scratch: Path) -> None:
         self._project, self._bench, self._scratch = project, bench, scratch
         self._log_path = host.cache_folder("device") / "xcodebuild.log"
-        self._transcript: list[str] = []
+        self._log: list[str] = []
 
     def build(self) -> None:
         command = ["xcodegen", "generate", "--spec", str(self._project / SPEC_NAME)]
@@ -104,32 +82,32 @@ class _Session:
 
     def test_all(self, config: Config) -> Results:
         """If a case ends the process, that is its result, and the tests go on after it."""
-        total = len(config.cases)
-        part, finished = self._test(0, total)
+        part, finished = self._test(config.cases, 0)
         if part is None:
             raise self._failure("The tests", finished)
         hardware, cases = part.hardware, list(part.cases)
         while rest := config.cases[len(cases) :]:
-            if part is None or _obstacle(finished):
+            if part is None or self._obstacle(finished):
                 reason = f"It did not run. {self._failure('The tests', finished)}"
                 cases += [_lost(case, config, reason) for case in rest]
                 break
-            reason = f"The app crashed, hung or ran out of memory; see {self._log_path}."
+            reason = f"The app crashed, or ran out of memory or --timeout; see {self._log_path}."
             cases.append(_lost(rest[0], config, reason))
             if len(rest) > 1:
-                part, finished = self._test(len(cases), total)
+                part, finished = self._test(config.cases, len(cases))
                 cases += part.cases if part else ()
         return Results(hardware, tuple(cases))
 
     def save_log(self) -> None:
-        self._log_path.write_text("\n".join(self._transcript), encoding="utf-8")
+        self._log_path.write_text("\n".join(self._log), encoding="utf-8")
 
-    def _test(self, first: int, total: int) -> tuple[Results | None, Finished]:
+    def _test(self, cases: Sequence[Case], first: int) -> tuple[Results | None, Finished]:
         bundle, exported = self._scratch / f"{first}.xcresult", self._scratch / f"{first}"
         finished = self._run(
-            f"Testing {count(total - first, 'case')} on {self._bench.phone.name}",
+            f"Testing {count(len(cases) - first, 'case')} on {self._bench.phone.name}",
             self._xcodebuild("test-without-building", "-resultBundlePath", str(bundle)),
-            {"TEST_RUNNER_ANESCOPE_FIRST_CASE": str(first)},
+            {"TEST_RUNNER_ANESCOPE_FIRST_CASE": str(first), "NSUnbufferedIO": "YES"},
+            cases,
         )
         exported.mkdir()
         export = ["xcrun", "xcresulttool", "export", "attachments", "--path", str(bundle)]
@@ -148,54 +126,48 @@ class _Session:
         return ["xcodebuild", action, *words, *arguments, *self._bench.signing.arguments]
 
     def _run(
-        self, activity: str, command: Sequence[str], env: Mapping[str, str] | None = None
+        self,
+        activity: str,
+        command: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        cases: Sequence[Case] = (),
     ) -> Finished:
         """What the program printed comes back without the secrets."""
+        started, timeout_s = time.monotonic(), self._bench.timeout_s
+
+        def watch(output: str) -> None:
+            elapsed, index = f"{time.monotonic() - started:.0f} s", transcript.current_case(output)
+            if index is None or index >= len(cases):
+                announce(f"{activity}, {elapsed}")
+            else:
+                announce(f"Case {index + 1} of {len(cases)}, {elapsed}: {cases[index].name}")
+
+        announce(activity)
         try:
-            with _ticking(activity):
-                done = run_program(command, timeout_s=self._bench.timeout_s, env=env)
+            done = run_program(
+                command, timeout_s=timeout_s, env=env, watch=watch, grace_s=_SAVE_GRACE_S
+            )
         except ChildError as error:
             done = Finished(1, error.output, f"error: {str(error).rstrip('.')}; raise --timeout")
         output = self._bench.signing.redacted(f"{done.stdout}\n{done.stderr}")
-        self._transcript.append(f"# {activity}\n{output}")
+        self._log.append(f"# {activity}\n{output}")
         return Finished(done.status, output, "")
 
     def _require(self, subject: str, finished: Finished) -> None:
         if finished.status:
             raise self._failure(subject, finished)
 
+    def _obstacle(self, finished: Finished) -> str | None:
+        return transcript.obstacle(finished.stdout, self._bench.phone.udid)
+
     def _failure(self, subject: str, finished: Finished) -> AnescopeError:
-        if obstacle := _obstacle(finished):
+        if obstacle := self._obstacle(finished):
             return UnavailableError(obstacle)
         errors = re.findall(r"\berror: (.+)", finished.stdout)
         cause = errors[0] if errors else finished.complaint if finished.status else "no results"
         return ChildError(f"{subject} failed ({cause.rstrip('.')}); see {self._log_path}.")
 
 
-def _obstacle(finished: Finished) -> str | None:
-    said = (text for pattern, text in _OBSTACLES.items() if re.search(pattern, finished.stdout))
-    return next(said, None)
-
-
 def _lost(case: Case, config: Config, reason: str) -> CaseResult:
     runs = tuple(Run(units, "error", reason) for units in config.compute_units)
     return CaseResult(case.name, runs, function=case.function, tags=case.tags or {})
-
-
-@contextmanager
-def _ticking(activity: str) -> Iterator[None]:
-    """Announces the time that has passed, while this thread waits for a program."""
-    start, stop = time.monotonic(), threading.Event()
-
-    def tick() -> None:
-        while not stop.wait(0.5):
-            announce(f"{activity}, {time.monotonic() - start:.0f} s")
-
-    announce(activity)
-    ticker = threading.Thread(target=contextvars.copy_context().run, args=(tick,), daemon=True)
-    ticker.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        ticker.join()

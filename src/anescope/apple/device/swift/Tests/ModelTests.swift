@@ -1,3 +1,4 @@
+import Foundation
 import XCTest
 
 final class ModelTests: XCTestCase {
@@ -13,6 +14,8 @@ final class ModelTests: XCTestCase {
         }
         try await attach(Results(hardware: backend.hardware), number: 0)
         for (index, testCase) in benchmark.config.cases.enumerated().dropFirst(first) {
+            // For `anescope device run`'s progress. Unlike `print`, stderr is not buffered.
+            FileHandle.standardError.write(Data("\nanescope: case \(index)\n".utf8))
             let result = await benchmark.run(testCase)
             try await attach(
                 Results(hardware: backend.hardware, cases: [result]), number: index + 1)
