@@ -110,13 +110,22 @@ def test_a_baseline_gates_on_regressions(profile, stack, saved, tmp_path):
     assert slower.status == 1
 
 
+def test_a_baseline_of_other_settings_says_so(profile, stack, saved, tmp_path):
+    path, old = saved(stack()), tmp_path / "old.json"
+    profile(path, "-j", old)
+    assert "differ in" not in profile(path, "--baseline", old).out
+    assert (
+        "differ in --os and --all," in profile(path, "--baseline", old, "-a", "--os", "ios18").out
+    )
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         (lambda old: json.dumps(old | {"schema": 99}), "upgrade anescope"),
         (lambda old: json.dumps(old | {"command": "check"}), "not a complete profile"),
         (lambda old: json.dumps(old | {"function": "other"}), "only of 'other' on m4"),
-        (lambda old: json.dumps(old)[:100], "not JSON"),
+        (lambda old: json.dumps(old)[:100], "not valid JSON"),
         (lambda old: "[]", "not a complete profile"),
     ],
 )
@@ -140,6 +149,7 @@ def test_a_bad_baseline_is_explained(profile, stack, saved, tmp_path, change, me
         (["--interrupt-boundary-ms", "nan"], "0 ms or more"),
         (["-f", "main", "--all-functions"], "Choose one of"),
         (["--plan", "analytics.mil"], "choose one"),
+        (["--case", "a"], "--case has no effect without --plan"),
     ],
 )
 def test_bad_usage_is_explained(profile, stack, saved, arguments, message):

@@ -48,8 +48,3 @@ def mac(monkeypatch, tmp_path):
     monkeypatch.setenv("PYTHONPATH", str(HERE / "site"), prepend=os.pathsep)
     monkeypatch.syspath_prepend(HERE / "site")
     return Mac(folder)
-
-
-@pytest.fixture
-def not_a_mac(monkeypatch):
-    monkeypatch.setattr("platform.mac_ver", lambda: ("", ("", "", ""), ""))

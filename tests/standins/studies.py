@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from anescope.formats import schema
 from anescope.graph.builder import Builder
 
 
@@ -24,6 +25,28 @@ def small():
     b = Builder()
     x = b.op("relu", "a", x=b.input("x", "fp16", (1, 8)))
     return b.model(b.op("relu", "c", x=b.op("acos", "b", x=x)))
+
+
+def _spec(source, target):
+    spec = schema.Model_pb2.Model(specificationVersion=4)
+    for features, name in (spec.description.input, source), (spec.description.output, target):
+        array = features.add(name=name).type.multiArrayType
+        array.shape.append(8)
+        array.dataType = array.FLOAT32
+    return spec
+
+
+def pipeline(folder):
+    """Two legacy networks, from `x` by `middle` to `y`, which both call a tensor `inner`."""
+    whole = _spec("x", "y")
+    for source, target in ("x", "middle"), ("middle", "y"):
+        stage = _spec(source, target)
+        layers = stage.neuralNetwork.layers
+        layers.add(name="a", input=[source], output=["inner"]).activation.tanh.SetInParent()
+        layers.add(name="b", input=["inner"], output=[target]).activation.ReLU.SetInParent()
+        whole.pipeline.models.append(stage)
+    (path := folder / "pipeline.mlmodel").write_bytes(whole.SerializeToString())
+    return path
 
 
 def analytics_op(head, backend, estimates, message=None):

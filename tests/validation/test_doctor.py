@@ -12,7 +12,7 @@ from anescope.apple.probe.introspection import Reading
 from anescope.errors import UnavailableError
 from anescope.validation import doctor, self_test
 from anescope.validation import self_test_steps as steps
-from tests.standins.mac import mac, not_a_mac  # noqa: F401
+from tests.standins.mac import mac  # noqa: F401
 
 
 def capabilities(cli):
@@ -26,7 +26,6 @@ def only(monkeypatch, *names):
     monkeypatch.setattr(doctor, "_CAPABILITIES", ())
 
 
-@pytest.mark.usefixtures("not_a_mac")
 def test_off_a_mac_it_says_what_works_instead(cli):
     parts = capabilities(cli)
     assert parts["Analysis"]["works"]
@@ -46,12 +45,11 @@ def test_off_a_mac_it_says_what_works_instead(cli):
     assert cli("doctor", "-o", "bundle.zip").status == 2
 
 
-@pytest.mark.usefixtures("not_a_mac")
 def test_missing_optional_parts_come_with_a_remedy(cli, monkeypatch):
     monkeypatch.setattr(doctor, "_installed", lambda name: None)
     monkeypatch.setattr(doctor.native, "library", lambda name: None)
     parts = capabilities(cli)
-    assert parts["PyTorch"]["detail"] == "Install it with `pip install 'anescope[torch]'`."
+    assert parts["PyTorch"]["detail"] == "Install it with `pip install torch`."
     assert "C compiler" in parts["C kernels"]["detail"]
 
 

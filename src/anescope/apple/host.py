@@ -8,9 +8,13 @@ import re
 from pathlib import Path
 
 from anescope.apple.child import run_program
+from anescope.engine.chips import CHIPS, Target
 from anescope.errors import AnescopeError, InputError, UnavailableError
 
 Version = tuple[int, ...]
+
+PLANS_SINCE = (14, 4)
+"""The first macOS with MLComputePlan."""
 
 
 def macos_version() -> Version | None:
@@ -61,6 +65,12 @@ def chip() -> str | None:
     """This Mac's chip as `--chip` spells it, `m4-pro`; None for Intel and off a Mac."""
     match = re.match(r"Apple ([AM]\d+)(?: (Pro|Max|Ultra))?", processor() or "")
     return "-".join(filter(None, match.groups())).lower() if match else None
+
+
+def target() -> Target:
+    """This Mac. One whose chip is not in the table is held to the newest chip that is."""
+    name, version = chip() or "", macos_version() or ()
+    return Target.named(name if name in CHIPS else "m6", f"macos{spell(version[:2])}")
 
 
 def cache_folder(name: str) -> Path:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from anescope.apple import host
 from anescope.apple.child import ChildError
 from anescope.apple.coreml import planning, worker
-from anescope.apple.coreml.session import PLANS_SINCE, TIMEOUT_S, Session, feed, loadable
+from anescope.apple.coreml.session import Session, feed, loadable
 from anescope.apple.coreml.worker import Feed, Loadable
 from anescope.apple.live_log import streaming
 from anescope.apple.plans import logs, segmentation
@@ -27,23 +27,19 @@ _SUSPICIOUS_SLOWDOWN = 3.0
 _AS_SLOW = 0.7
 
 
-def is_available() -> bool:
-    return host.is_macos(PLANS_SINCE)
-
-
 def measure_plan(
     model: Model,
     function: Function,
     compute_units: ComputeUnits = "ane",
     *,
     shapes: Mapping[str, tuple[int, ...]] | None = None,
-    timeout_s: float = TIMEOUT_S,
+    timeout_s: float | None = None,
 ) -> Plan:
     """Compile, time and plan one function. `shapes` are those of the inputs that are timed."""
     host.require_macos(
         "A live profile",
         "--predict gives a predicted one, and --plan reads a recorded one",
-        PLANS_SINCE,
+        host.PLANS_SINCE,
     )
     # Each has its own empty cache: a load is cold only once, and a cached model logs nothing.
     with Session(timeout_s) as timer, Session(timeout_s) as planner:

@@ -25,7 +25,7 @@ from anescope.files import require_writable, write_text
     multiple=True,
     metavar="CHIP",
     shell_complete=completion.chips,
-    help="Such as m1, m5-pro or a18; several go side by side. Default: this Mac's, or m4.",
+    help="Such as m1, m5-pro or a18; several go side by side. Default: the plan's, or m4.",
 )
 @click.option(
     "--os",
@@ -35,6 +35,7 @@ from anescope.files import require_writable, write_text
 )
 @click.option("--predict", is_flag=True, help="Use the rules, even on a Mac.")
 @click.option("--plan", type=options.PATH, metavar="FILE", help="Use a recorded plan or log.")
+@click.option("--case", metavar="NAME", help="The case, in device results that hold several.")
 @click.option(
     "-a/-c",
     "--all/--cpu-ane",
@@ -64,6 +65,7 @@ from anescope.files import require_writable, write_text
     metavar="OLD.json",
     help="Compare with a saved profile, and exit 1 on a regression.",
 )
+@options.timeout
 @options.html
 @reporting
 def profile(
@@ -96,7 +98,6 @@ def profile(
     from anescope.profiling import profile as profiling
     from anescope.profiling.baseline import compare, read_baselines
     from anescope.report import profile as report
-    from anescope.report.json import SCHEMA_VERSION
 
     names = list(dict.fromkeys(name.strip() for listed in chips for name in listed.split(",")))
     if sum((function is not None, all_functions, list_functions)) > 1:
@@ -107,7 +108,7 @@ def profile(
         raise InputError("--list-functions makes no profile for --html to show.")
     if html:
         require_writable(html, force=output.force)
-    baselines = read_baselines(baseline, newest_schema=SCHEMA_VERSION) if baseline else []
+    baselines = read_baselines(baseline) if baseline else []
     given |= {"shapes": dict(map(_shape, shapes)), "compute_units": "all" if use_gpu else "ane"}
     loaded = load(model)
     # A pipeline that cannot be analysed whole still has its stages as functions.

@@ -139,3 +139,11 @@ class Target:
         system = System.named(os)
         # A phone runs no macOS, so it gets the iOS that has the same Core ML.
         return cls(CHIPS[key], System("ios", system.release) if key[0] == "a" else system)
+
+    @classmethod
+    def recognised(cls, chip: str | None, os: str) -> Target | None:
+        """For the names in a recording, which may be of a machine that there are no rules for."""
+        try:
+            return cls.named(chip or "", os)
+        except InputError:
+            return None

@@ -6,11 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from anescope.engine.chips import Target
 from anescope.findings import Basis, Rule
 
 Device = Literal["ANE", "GPU", "CPU"]
 ComputeUnits = Literal["cpu", "gpu", "ane", "all"]
 """What Core ML may use. The CPU is always among them."""
+COMPUTE_UNITS: tuple[ComputeUnits, ...] = ("cpu", "gpu", "all", "ane")
+"""By `MLComputeUnits`' raw value, which is also how much they favour the Neural Engine."""
+NO_REASON = "Not supported on ANE"
+"""What a report says of a refused op if nothing says why, in anemll-profile's words."""
 
 
 @dataclass(frozen=True)
@@ -62,3 +67,5 @@ class Plan:
     log_masked: bool = False
     notes: tuple[str, ...] = ()
     """What the source lacks, as sentences for the user."""
+    target: Target | None = None
+    """Where it was recorded, if the source says so and anescope has rules for that."""

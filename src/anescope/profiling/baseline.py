@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +9,10 @@ from typing import Any
 
 from anescope.errors import InputError
 from anescope.files import StrPath
+from anescope.formats.damage import read_json
 from anescope.profiling.profile import Profile
 from anescope.profiling.rows import OpRow
-from anescope.version import __version__
+from anescope.version import SCHEMA_VERSION, __version__
 
 PREDICTED_TOLERANCE = 0.05
 MEASURED_TOLERANCE = 0.10
@@ -27,6 +27,8 @@ class Baseline:
     version: str
     function: str
     chip: str
+    settings: Mapping[str, object]
+    """By the option that sets each: what else the figures depend on."""
     placement_basis: str
     devices: Mapping[str, str | None]
     interruptions: int
@@ -58,26 +60,20 @@ class Comparison:
         return any(change.regressed for change in self.changes)
 
 
-def read_baselines(path: StrPath, *, newest_schema: int) -> list[Baseline]:
+def read_baselines(path: StrPath) -> list[Baseline]:
     """Each profile in a file that `anescope profile --json` wrote."""
-    path = Path(path)
-    try:
-        report = json.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Cannot read the baseline {path}: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"The baseline {path} is not JSON in UTF-8 ({error}).") from None
+    report = read_json(path := Path(path))
     try:
         if (report["tool"], report["command"]) != ("anescope", "profile") or "error" in report:
             raise ValueError
-        if report["schema"] > newest_schema:
+        if report["schema"] > SCHEMA_VERSION:
             raise InputError(
                 f"The baseline {path} has format {report['schema']}, and this anescope reads up "
-                f"to {newest_schema}; upgrade anescope."
+                f"to {SCHEMA_VERSION}; upgrade anescope."
             )
         reports = [report, *report.get("other_profiles", ())]
         return [_baseline(path, report["version"], each) for each in reports]
-    except (LookupError, TypeError, ValueError):
+    except (AttributeError, LookupError, TypeError, ValueError):
         raise InputError(
             f"The baseline {path} is not a complete profile; save one with anescope profile --json."
         ) from None
@@ -93,6 +89,11 @@ def _baseline(path: Path, version: str, report: Mapping[str, Any]) -> Baseline:
         str(version),
         str(report["function"]),
         str(report["target"]["chip"]),
+        {
+            "--os": report["target"]["os"],
+            "--shape": {name: tuple(shape) for name, shape in report["shapes"].items()},
+            "--all": report["compute"]["compute_units_all"],
+        },
         str(report["basis"]["placement"]),
         {op["name"]: op["device"] for op in report["ordered_placements"]},
         int(report["graph_interruptions"]["graph_interruptions"]),
@@ -158,6 +159,13 @@ def _latency_changes(old: Baseline, new: Profile) -> Iterator[Change]:
 
 
 def _cautions(old: Baseline, new: Profile) -> Iterator[str]:
+    settings = {
+        "--os": new.target.os.name,
+        "--shape": dict(new.shapes),
+        "--all": new.plan.compute_units == "all",
+    }
+    if changed := [option for option, value in settings.items() if value != old.settings[option]]:
+        yield f"The two profiles differ in {' and '.join(changed)}, which may explain a change."
     if old.placement_basis != new.placement_basis:
         yield "One plan is predicted and the other is Core ML's, so the rules may be what differs."
     elif old.version != __version__ and new.placement_basis == "predicted":

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from anescope.engine.chips import Chip
 from anescope.engine.latency import SEGMENT_MS, Latency, copying_ms
+from anescope.engine.plan import NO_REASON
 from anescope.engine.planner import Forecast
 from anescope.engine.support import rules as support
 from anescope.findings import Basis, Finding, OpRef, Rule
@@ -14,7 +15,7 @@ from anescope.graph.model import Function, Op
 from anescope.phrases import count
 from anescope.profiling import rules
 from anescope.profiling.interruptions import Interruptions, Island
-from anescope.profiling.rows import NO_REASON, OpRow
+from anescope.profiling.rows import OpRow
 
 SAVING = "saving_ms"
 """The key of a finding's evidence that holds the time that its remedy is predicted to save."""

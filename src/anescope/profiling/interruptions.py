@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal
 
-from anescope.engine.plan import ComputeUnits, Device
-from anescope.profiling.rows import NO_REASON, NOT_PREFERRED, OpRow
+from anescope.engine.plan import NO_REASON, ComputeUnits, Device
+from anescope.profiling.rows import NOT_PREFERRED, OpRow
 
 EdgeKind = Literal["lead", "trail", "all"]
 

@@ -7,16 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import get_args
 
-from anescope.engine.chips import CHIPS, Target
-from anescope.engine.plan import ComputeUnits, Device, Plan
+from anescope.engine.chips import Target
+from anescope.engine.plan import COMPUTE_UNITS, ComputeUnits, Device, Plan
 from anescope.engine.planner import require_predictable
 from anescope.engine.segmenter import SWITCH_MS
 from anescope.errors import InputError, unknown
 from anescope.files import StrPath
 from anescope.formats import as_model
-from anescope.graph.model import Model
+from anescope.graph.model import Function, Model
 from anescope.profiling.analysis import Analysis, analyse
 from anescope.profiling.breakdown import Measurement, Totals, by_type
 from anescope.profiling.shapes import Shapes, specialised
@@ -24,6 +23,12 @@ from anescope.profiling.shapes import Shapes, specialised
 LEGACY = (
     "Core ML places a legacy network with an older planner, of which there is no recording; its "
     "layers are judged as the ML Program ops that they equal."
+)
+STAGE = "Core ML runs a pipeline only as a whole, so the plan of this stage is predicted."
+NOT_ALL = "The plan was not recorded with all compute units, and --all cannot change that."
+DEFAULT_SHAPES = (
+    "Core ML plans for the default shapes, so its devices and estimates are for those; the timed "
+    "predictions had the shapes that were asked for."
 )
 
 
@@ -65,43 +70,52 @@ def profile(
     chip: str | None = None,
     os: str | None = None,
     plan: Plan | StrPath | None = None,
+    case: str | None = None,
     predict: bool = False,
     compute_units: ComputeUnits = "ane",
     shapes: Mapping[str, Sequence[int]] | None = None,
     interrupt_ms: float = SWITCH_MS,
+    timeout_s: float | None = None,
 ) -> Profile:
     """Profile one function of a model. No weight is read, unless Core ML runs it.
 
-    The plan is the recorded one in `plan`, if given. Otherwise, on macOS 14.4 or later, it is Core
-    ML's own, with timed predictions, unless `predict` is set, or `os` or another `chip` is
-    named. Otherwise the rules predict it, by default for an M4 on
-    macOS 27. `compute_units` is `ane`, or `all` to allow the GPU too. `interrupt_ms` is the
-    penalty for each change of device, by which interruptions are ranked.
+    The plan is the recorded one in `plan`, if given; `case` chooses one in device results.
+    Otherwise, on macOS 14.4 or later, it is Core ML's own, with timed predictions and `timeout_s`
+    for each step, unless `predict` is set, or `os` or another `chip` is named. Otherwise the rules
+    predict it. `chip` and `os` default to those of the plan, or else to an M4 on macOS 27.
+    `compute_units` is `ane`, or `all` to allow the GPU too. `interrupt_ms` is the penalty for each
+    change of device, by which interruptions are ranked.
     """
     if not (math.isfinite(interrupt_ms) and interrupt_ms >= 0):
         raise InputError(f"The interruption penalty must be 0 ms or more, not {interrupt_ms}.")
-    if compute_units not in get_args(ComputeUnits):
-        raise unknown("choice of compute units", compute_units, get_args(ComputeUnits))
+    if compute_units not in COMPUTE_UNITS:
+        raise unknown("choice of compute units", compute_units, COMPUTE_UNITS)
     if predict and plan is not None:
         raise InputError("--predict and --plan are two sources of a plan; choose one.")
+    if case is not None and plan is None:
+        raise InputError("--case has no effect without --plan.")
     target = Target.named("m4" if chip is None else chip, "macos27" if os is None else os)
     loaded = as_model(model)
     declared = loaded.function(function)
     sized, chosen = specialised(declared, shapes)
-    here = None if predict or plan is not None or os else _this_mac(target, chip)
-    if here:
-        from anescope.apple.live import measure_plan
-
-        target, plan = here, measure_plan(loaded, declared, compute_units, shapes=chosen or None)
-    elif plan is None:
-        require_predictable(compute_units)
-    elif not isinstance(plan, Plan):
+    notes: list[str] = []
+    if not (predict or plan is not None or os) and _is_this_mac(target if chip else None):
+        plan, notes = _live(loaded, declared, compute_units, chosen, timeout_s)
+    elif plan is not None and not isinstance(plan, Plan):
         from anescope.apple.plans import read_plan
 
-        plan = read_plan(plan, declared)
+        plan = read_plan(plan, declared, compute_units, case)
+    if plan is None:
+        require_predictable(compute_units)
+    else:
+        if own := plan.target:
+            target = Target.named(chip or own.chip.name, os or own.os.name)
+        if compute_units == "all" != plan.compute_units:
+            notes.append(NOT_ALL)
     found = analyse(sized, target, plan, compute_units=compute_units, boundary_ms=interrupt_ms)
     if loaded.kind.startswith("neural_network") and found.placement_basis == "predicted":
-        found = replace(found, notes=(*found.notes, LEGACY))
+        notes.append(LEGACY)
+    found = replace(found, notes=(*found.notes, *notes))
     return Profile(
         **vars(found),
         path=loaded.path,
@@ -114,19 +128,31 @@ def profile(
     )
 
 
-def _this_mac(target: Target, wanted_chip: str | None) -> Target | None:
-    """This machine, if it can make a plan and is the one that was asked about."""
+def _is_this_mac(wanted: Target | None) -> bool:
+    """Whether this machine can make a plan, and has the chip that was asked about."""
     from anescope.apple import host
 
-    if (version := host.macos_version()) is None:
-        return None
-    from anescope.apple.live import is_available
+    if not host.is_macos(host.PLANS_SINCE) or (chip := host.chip()) is None:
+        return False
+    return wanted is None or wanted.chip.name == chip
 
-    chip = host.chip()
-    if not is_available() or chip is None or (wanted_chip and target.chip.name != chip):
-        return None
-    # A Mac that is newer than the table is compared with the newest chip in it.
-    return Target.named(chip if chip in CHIPS else "m6", f"macos{version[0]}.{version[1]}")
+
+def _live(
+    model: Model, function: Function, units: ComputeUnits, shapes: Shapes, timeout_s: float | None
+) -> tuple[Plan | None, list[str]]:
+    """Core ML's own plan, unless it can make none of this function; and what limits it."""
+    from anescope.apple import host, live, shipping
+    from anescope.apple.child import ChildError
+
+    if shipping.is_stage(model, function):
+        return None, [STAGE]
+    try:
+        plan = live.measure_plan(model, function, units, shapes=shapes or None, timeout_s=timeout_s)
+    except ChildError as error:
+        message = f"{str(error).rstrip('.')}; --predict needs neither Core ML nor the weights."
+        raise ChildError(message, error.output, error.timed_out) from error
+    reshaped = shapes != specialised(function)[1]
+    return replace(plan, target=host.target()), [DEFAULT_SHAPES] * reshaped
 
 
 def _size_on_disk(path: Path) -> int | None:

@@ -10,14 +10,13 @@ from anescope.engine import families
 from anescope.engine.cost import Bound
 from anescope.engine.demand import work_unit_efficiency
 from anescope.engine.estimates import Estimate
-from anescope.engine.plan import Device, Placement, Plan
+from anescope.engine.plan import NO_REASON, Device, Placement, Plan
 from anescope.engine.planner import Forecast
 from anescope.engine.segmenter import cheapest_path
 from anescope.engine.support import rule_behind
 from anescope.findings import Basis, Rule
 
 NOT_PREFERRED = "ANE supported but not preferred"
-NO_REASON = "Not supported on ANE"
 
 _BOUNDS: dict[str, Bound] = {"compute": "compute", "memory": "memory"}
 

@@ -13,10 +13,7 @@ import numpy as np
 
 from anescope.engine.chips import Target
 from anescope.findings import Finding, Rule
-from anescope.version import __version__
-
-SCHEMA_VERSION = 1
-"""Raised only with a migration: saved reports and baselines must keep opening."""
+from anescope.version import SCHEMA_VERSION, __version__
 
 
 def document(command: str | None, model: object, body: Mapping[str, Any]) -> dict[str, Any]:

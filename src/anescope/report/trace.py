@@ -10,8 +10,9 @@ from anescope.apple.trace.export import Run
 from anescope.apple.trace.summary import AneUse, Durations, Summary
 from anescope.apple.trace.timeline import Span
 from anescope.phrases import count, number, percent
-from anescope.report.json import SCHEMA_VERSION, document
+from anescope.report.json import document
 from anescope.report.terminal import View, fields, heading, table, text
+from anescope.version import SCHEMA_VERSION
 
 SPANS_SHOWN = 20
 _SYSTEM_TRACKS = {"coreml": "Core ML", "ane": "Neural Engine", "gpu": "GPU"}

@@ -12,7 +12,6 @@ from pathlib import Path
 from anescope import native
 from anescope.apple import child, host
 from anescope.apple.coreml import planning
-from anescope.apple.coreml.session import PLANS_SINCE
 from anescope.apple.device.devices import require_xcode
 from anescope.apple.probe.survey import device_facts
 from anescope.apple.trace.xctrace import require_instruments
@@ -105,7 +104,7 @@ def _c_kernels() -> str:
 def _torch() -> str:
     if version := _installed("torch"):
         return f"torch {version}"
-    raise UnavailableError("Install it with `pip install 'anescope[torch]'`.")
+    raise UnavailableError("Install it with `pip install torch`.")
 
 
 def _core_ml() -> str:
@@ -121,7 +120,8 @@ def _core_ml() -> str:
 
 
 def _plans() -> str:
-    host.require_macos("It", "`profile` predicts the plan, or reads one with --plan", PLANS_SINCE)
+    instead = "`profile` predicts the plan, or reads one with --plan"
+    host.require_macos("It", instead, host.PLANS_SINCE)
     if importlib.util.find_spec("CoreML") is None:
         raise UnavailableError("Install PyObjC with `pip install pyobjc-framework-CoreML`.")
     return "MLComputePlan, through PyObjC"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -16,25 +15,9 @@ from anescope.engine.arithmetic import AneNumerics
 from anescope.engine.chips import Target
 from anescope.engine.plan import Device
 from anescope.engine.support import refusal
-from anescope.errors import InputError
 from anescope.interpreter.numerics import FP16
 from anescope.interpreter.values import Array
 from anescope.progress import announce
-
-# Apple's model identifiers, by the chip inside. Only the Neural Engine's generation matters here.
-_CHIPS = {
-    r"iPhone13,\d+|iPad13,(1|2|18|19)": "a14",
-    r"iPhone14,\d+|iPad14,[12]": "a15",
-    r"iPhone15,\d+|iPad15,[78]": "a16",
-    r"iPhone16,\d+|iPad16,[12]": "a17-pro",
-    r"iPhone17,\d+": "a18",
-    r"iPhone18,\d+": "a19",
-    r"iPad13,([4-9]|1[0167])": "m1",
-    r"iPad14,([3-689]|1[01])": "m2",
-    r"iPad15,[3-6]": "m3",
-    r"iPad16,[3-6]": "m4",
-    r"iPad17,[1-4]": "m5",
-}
 
 
 @dataclass(frozen=True)
@@ -103,13 +86,8 @@ def score_suite(results: Results) -> SuiteScore | None:
 
 def _target(hardware: Hardware, tags: Mapping[str, str]) -> tuple[Target, list[str]]:
     """The device's own chip and system, or else those that the suite was generated for."""
-    chips = (chip for models, chip in _CHIPS.items() if re.fullmatch(models, hardware.identifier))
-    chip, version = next(chips, None), re.search(r"\d+(\.\d+)?", hardware.system)
-    if chip and version:
-        try:
-            return Target.named(chip, f"ios{version[0]}"), []
-        except InputError:
-            pass
+    if hardware.target:
+        return hardware.target, []
     target = Target.named(**{key: tags[key] for key in ("chip", "os") if key in tags})
     return target, [
         f"anescope has no rules for {hardware.identifier} on {hardware.system}, so it predicts "

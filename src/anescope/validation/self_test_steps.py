@@ -21,7 +21,6 @@ from anescope.apple.probe import survey
 from anescope.apple.trace import recording as tracing
 from anescope.diagnosis.comparison import compare
 from anescope.diagnosis.departures import Follower
-from anescope.engine.chips import CHIPS, Target
 from anescope.engine.policies import policy
 from anescope.errors import UnavailableError
 from anescope.formats import write_package
@@ -85,7 +84,7 @@ def _against_the_interpreter(
 
 
 def plan(folder: Path) -> Outcome:
-    model, target = models.engine_work(), _this_mac()
+    model, target = models.engine_work(), host.target()
     measured = measure_plan(model, model.function())
     found = profile(model, plan=measured, chip=target.chip.name, os=target.os.name)
     timing, agreement = measured.timing, found.agreement
@@ -129,7 +128,7 @@ def arithmetic(folder: Path) -> Outcome:
 
 def _emulation_errors(function: Function, recording: Recording) -> dict[str, float]:
     """For each op on the engine, given the engine's own inputs to it."""
-    numerics, errors = policy("ane", function, _this_mac()), {}
+    numerics, errors = policy("ane", function, host.target()), {}
     for batch in recording.tapped(recording.calls[0]):
         devices = {**recording.setup.devices, **batch.moved}
         for judged in Follower(function, batch, -np.inf, lambda _: numerics, set()).follow():
@@ -180,12 +179,6 @@ def devices(folder: Path) -> Outcome:
     kinds = Counter("simulators" if phone.simulator else "devices" for phone in list_phones())
     found = count(kinds["devices"], "device"), count(kinds["simulators"], "simulator")
     return Outcome("passed", f"Xcode lists {' and '.join(found)}.", dict(kinds))
-
-
-def _this_mac() -> Target:
-    """An Intel Mac, or one newer than the table, is held to the newest chip in it."""
-    chip, version = host.chip() or "", host.macos_version() or ()
-    return Target.named(chip if chip in CHIPS else "m6", f"macos{host.spell(version[:2])}")
 
 
 STEPS: Mapping[str, Callable[[Path], Outcome]] = {

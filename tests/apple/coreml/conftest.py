@@ -1,1 +1,1 @@
-from tests.standins.mac import mac, not_a_mac  # noqa: F401
+from tests.standins.mac import mac  # noqa: F401

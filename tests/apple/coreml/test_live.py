@@ -1,10 +1,14 @@
+from dataclasses import replace
+
 import pytest
 
+import anescope
 from anescope.apple import live
 from anescope.apple.child import ChildError
 from anescope.apple.coreml import messages
 from anescope.apple.coreml.session import Session, loadable
 from anescope.apple.plans import segmentation
+from anescope.engine.plan import Placement, Plan
 from anescope.errors import UnavailableError
 from anescope.formats import write_package
 from anescope.graph.builder import Builder
@@ -192,7 +196,49 @@ def test_ordinary_output_is_no_complaint():
     assert messages.complaint(studies.SMALL_LOG) is None
 
 
-def test_off_a_mac_it_says_what_works(not_a_mac):
+def test_off_a_mac_it_says_what_works():
     model = studies.small()
     with pytest.raises(UnavailableError, match=r"needs macOS 14\.4 or later; here, --predict"):
         live.measure_plan(model, model.function())
+
+
+def test_a_pipeline_is_planned_whole_and_its_stages_are_predicted(mac, cli, tmp_path):
+    mac.script(devices={"inner": "CPU"})
+    report = cli("profile", studies.pipeline(tmp_path), "--all-functions", "-j", "-").json
+    devices = {op["name"]: op["device"] for op in report["ordered_placements"]}
+    assert [devices[name] for name in ("inner", "middle", "model1_inner", "y")] == [
+        *("CPU", "ANE", "CPU", "ANE")
+    ]
+    assert report["measured_prediction"]["status"] == "ok"
+    assert mac.calls("compile") == ["pipeline.mlmodel"]
+    for stage in report["other_profiles"]:
+        assert stage["basis"]["placement"] == "predicted"
+        assert "only as a whole" in stage["notes"][-1]
+
+
+def test_a_lone_function_is_planned_by_its_own_name(mac, tmp_path):
+    decode = replace(studies.small().function(), name="decode")
+    model = replace(studies.small(), functions={"decode": decode}, default_function="decode")
+    assert [op.device for op in planned(model, tmp_path).placements] == ["ANE"] * 3
+
+
+def test_a_failure_points_to_the_prediction_and_the_time_limit_can_be_set(mac, cli, tmp_path):
+    mac.script(fails={"compile": "hang"})
+    path = write_package(studies.small(), tmp_path / "m.mlpackage")
+    done = cli("profile", path, "--timeout", 0.2)
+    assert (done.status, done.err.count("\n")) == (2, 1)
+    assert "within 0.2 s, and was stopped; --predict needs neither" in done.err
+
+
+@pytest.mark.parametrize(("length", "noted"), [(8, False), (16, True)])
+def test_a_live_plan_says_that_it_is_for_the_default_shape(mac, monkeypatch, length, noted):
+    b = Builder()
+    shapes = {"shape": (1, 8), "enumerated_shapes": ((1, 8), (1, 16))}
+    model = b.model(b.op("relu", "y", x=b.input("x", "fp16", (1, None))))
+    main = model.function()
+    inputs = (replace(main.signature.inputs[0], **shapes),)
+    main = replace(main, signature=replace(main.signature, inputs=inputs))
+    plan = Plan("main", (Placement("y", "relu", "CPU"),), "apple_estimate", "MLComputePlan")
+    monkeypatch.setattr(live, "measure_plan", lambda *_, **__: plan)
+    found = anescope.profile(replace(model, functions={"main": main}), shapes={"x": (1, length)})
+    assert any("plans for the default shapes" in note for note in found.notes) == noted

@@ -156,7 +156,7 @@ def test_a_hang_ends_only_the_child_and_carries_the_compilers_message(mac):
 
 
 @pytest.mark.parametrize("verb", ["run", "check"])
-def test_off_a_mac_it_exits_3(not_a_mac, cli, tmp_path, verb):
+def test_off_a_mac_it_exits_3(cli, tmp_path, verb):
     finished = cli(verb, write_package(chain(), tmp_path / "m.mlpackage"), "--on", "coreml")
     assert finished.status == 3
     assert "needs macOS; here, the interpreter runs it" in finished.err
@@ -192,3 +192,15 @@ def test_a_batch_holds_each_ops_inputs_with_its_outputs(monkeypatch):
         ("sum0", "sum1", "sum2"),
         ("sum2", "sum3", "sum4"),
     ]
+
+
+def test_a_pipeline_runs_whole_and_a_stage_only_once_it_is_extracted(mac, cli, tmp_path):
+    path, x = studies.pipeline(tmp_path), np.linspace(-1, 1, 8, dtype=np.float32)
+    got = anescope.run(path, {"x": x}, on="coreml", compute_units="cpu", taps=["middle"])
+    assert got["middle"].ravel() == pytest.approx(np.tanh(x).clip(0), abs=2e-3)
+    assert got["y"].ravel() == pytest.approx(np.tanh(np.tanh(x).clip(0)), abs=2e-3)
+    refused = cli("run", path, "-f", "model1", "--on", "coreml")
+    assert (refused.status, "`anescope extract -f STAGE --to OUTPUT`" in refused.err) == (2, True)
+    stage = tmp_path / "stage.mlpackage"
+    assert cli("extract", path, "-f", "model1", "--to", "y", "-o", stage).status == 0
+    assert [f.name for f in anescope.load(stage).function().signature.inputs] == ["middle"]

@@ -14,6 +14,7 @@ from anescope.errors import InputError
 from anescope.graph.builder import Builder
 from tests.apple.device import examples
 from tests.apple.device.examples import X, saved
+from tests.standins import studies
 
 TESTAPP = {
     "input_dims": "1,5",
@@ -113,6 +114,7 @@ def test_the_testapps_config_is_read(folder, project):
         ({"input_type": "double"}, "expected 'float'"),
         ({"cases": [{"name": "m"}]}, r"cases\[0\].model is missing"),
         ({"format_version": 2}, "upgrade anescope"),
+        ({"format_version": 2.0}, "upgrade anescope"),
     ],
 )
 def test_a_bad_config_gets_the_place_and_the_remedy(folder, project, edit, message):
@@ -160,3 +162,10 @@ def test_every_swift_file_parses():
         file.name for file in files if parser.parse(file.read_bytes()).root_node.has_error
     ] == []
     assert parser.parse(b"func broken( {").root_node.has_error
+
+
+def test_a_pipeline_is_one_case(folder, project, cli):
+    path = studies.pipeline(folder)
+    (case,) = project(path).cases
+    assert (case.name, case.function, case.inputs[0].name) == ("pipeline", None, "x")
+    assert "only as a whole" in cli("device", "project", path, "-f", "model1", "-o", "Other").err

@@ -1,9 +1,10 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from anescope.apple.device import read_results
-from anescope.apple.device.results import Run
+from anescope.apple.device.results import CaseResult, Hardware, PlannedOp, Results, Run
 from tests.apple.device import examples
 from tests.apple.device.examples import FIXTURE
 
@@ -78,3 +79,39 @@ def test_profile_takes_the_devices_plan_and_timing(tmp_path, cli):
         ("outY", "ANE")
     ]
     assert done.json["measured_prediction"]["runs"] == 3
+
+
+def test_profile_chooses_by_function_case_and_compute_units(tmp_path, cli):
+    def case(name, function, ms):
+        plan = (PlannedOp("outY", "ios18.mul", "ANE"),)
+        runs = {"cpu": ms + 3, "all": ms + 2, "ane": ms + 1}
+        timed = (Run(units, "passed", predictions_ms=(t,), plan=plan) for units, t in runs.items())
+        return CaseResult(name, tuple(timed), function=function)
+
+    cases = case("a", "main", 10), case("b", "triple", 20), case("c", "main", 30)
+    results = Results(Hardware("iPhone17,1", "iOS 26.1", False), cases)
+    (tmp_path / "r.json").write_text(results.dumps())
+    model = examples.saved(examples.two_functions(), tmp_path, "m")
+
+    def profile(*options):
+        return cli("profile", model, "--plan", tmp_path / "r.json", *options, "-j", "-").json
+
+    choices = [(), ("-a",), ("-f", "triple"), ("--case", "c")]
+    medians = [profile(*options)["measured_prediction"]["median_ms"] for options in choices]
+    assert medians == [11, 12, 21, 31]
+    assert "--case chooses another" in profile()["notes"][0]
+    assert "no case that ran the function 'main'" in profile("--case", "b")["error"]["message"]
+    assert "no case 'd'; expected 'a', 'b' or 'c'" in profile("--case", "d")["error"]["message"]
+
+
+def test_all_cannot_change_a_recorded_plan(tmp_path, cli):
+    path = examples.saved(examples.scaling(), tmp_path, "faulty")
+    notes = cli("profile", path, "--plan", only("faulty", tmp_path), "-a", "-j", "-").json["notes"]
+    assert "--all cannot change that" in notes[-1]
+
+
+def test_check_knows_the_devices_chip(tmp_path, cli):
+    path, results = examples.saved(examples.scaling(), tmp_path, "m"), only("faulty", tmp_path)
+    phone = Hardware("iPhone14,5", "iOS 18.1", False)
+    results.write_text(replace(read_results(results), hardware=phone).dumps())
+    assert cli("check", path, "--recording", results, "-j", "-").json["hardware"]["chip"] == "a15"

@@ -6,10 +6,8 @@ import pytest
 
 from anescope.apple.device.results import CaseResult, Hardware, PlannedOp, Results, Run
 from anescope.apple.plans import read_plan
-from anescope.apple.plans.matching import named_by_layer
-from anescope.engine.plan import Placement
 from anescope.errors import InputError
-from anescope.formats import write_package
+from anescope.formats import load, schema, write_package
 from anescope.graph.builder import Builder
 from tests.standins import studies
 from tests.standins.studies import SMALL_ANALYTICS, SMALL_LOG, SMALL_OPS, cost_line
@@ -199,14 +197,53 @@ def test_ops_without_outputs_are_joined_by_their_order(read):
     ]
 
 
-def test_a_layer_places_every_op_that_it_became():
-    layers = [Placement("b", "layer", "CPU"), Placement("c", "layer", "ANE")]
-    placements = named_by_layer(layers, studies.small().function())
-    assert [(op.type, op.device) for op in placements] == [
+def test_a_layer_places_every_op_that_it_became(read):
+    layers = PlannedOp("b", "layer", "CPU"), PlannedOp("c", "layer", "ANE")
+    assert [(op.type, op.device) for op in read(device_results(layers)).placements] == [
         ("relu", "CPU"),
         ("acos", "CPU"),
         ("relu", "ANE"),
     ]
+    with pytest.raises(InputError, match="belongs to another model"):
+        read(device_results((PlannedOp("z", "layer", "CPU"), layers[1])))
+
+
+def test_the_stages_of_a_pipeline_of_programs_may_share_names(read, tmp_path):
+    whole = schema.Model_pb2.Model(specificationVersion=9)
+    for source, target in ("x", "y_a"), ("y_a", "y"):
+        b = Builder()
+        stage = b.model(b.op("relu", target, x=b.op("sin", "a", x=b.input(source, "fp16", (8,)))))
+        package = write_package(stage, tmp_path / f"{target}.mlpackage")
+        whole.pipeline.models.add().ParseFromString(next(package.rglob("*.mlmodel")).read_bytes())
+    whole.description.input.extend(whole.pipeline.models[0].description.input)
+    whole.description.output.extend(whole.pipeline.models[1].description.output)
+    (tmp_path / "m.mlmodel").write_bytes(whole.SerializeToString())
+    ops = [("a", "sin", "CPU"), ("y_a", "relu", "ANE"), ("a", "sin", "GPU"), ("y", "relu", "ANE")]
+    results = device_results(tuple(PlannedOp(*op) for op in ops))
+    plan = read(results, load(tmp_path / "m.mlmodel").function())
+    assert [(op.name, op.device) for op in plan.placements] == [
+        *(("a", "CPU"), ("y_a", "ANE"), ("model1_a", "GPU"), ("y", "ANE"))
+    ]
+    assert not plan.notes
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "target"),
+    [
+        ("device", [], ["a18-pro", "ios26.1"]),
+        ("device", ["--chip", "a15"], ["a15", "ios26.1"]),
+        ("cli ops", [], ["m2", "macos15.1"]),
+        ("cli ops", ["--os", "macos26"], ["m2", "macos26"]),
+        ("analytics", [], ["m4", "macos27"]),
+    ],
+)
+def test_a_plan_is_held_against_the_rules_for_its_own_chip(
+    cli, read, tmp_path, name, options, target
+):
+    read(PLANS[name][0])
+    model = write_package(studies.small(), tmp_path / "m.mlpackage")
+    found = cli("profile", model, "--plan", tmp_path / "plan", *options, "-j", "-").json["target"]
+    assert [found["chip"], found["os"]] == target
 
 
 @pytest.mark.parametrize("compilations", [1, 2])

@@ -260,3 +260,9 @@ def test_segmentation_analytics_as_text_and_as_csv(recordings):
             theirs.reasons,
         )
     assert table.placements[0].runtime_ms == {"CPU": 0.02617398376557666, "GPU": 0.0150529}
+
+
+def test_a_real_report_names_its_chip(corpus):
+    plans = corpus / "recordings" / "plans"
+    assert read_plan(plans / "xcode-report-excerpt").target.label == "A18, iOS 26.5"
+    assert read_plan(plans / "coreml-cli/ane-fallback.json").target.label == "M5 Pro, macOS 27"

@@ -8,13 +8,13 @@ from typing import Any
 from anescope.apple.coreml.capture import Capture, Setup, as_graph_value, class_labels
 from anescope.apple.coreml.recording import Recording
 from anescope.apple.device.results import NO_ENGINE, CaseResult, Results, Run, StepResult
+from anescope.apple.plans.structures import in_our_terms
 from anescope.engine.plan import ComputeUnits
 from anescope.errors import InputError, listed, unknown
 from anescope.formats.inputs import bind_inputs, bind_state
 from anescope.graph import DictType, Function
 from anescope.interpreter.values import Value
 
-PREFERRED_UNITS: tuple[ComputeUnits, ...] = ("ane", "all", "gpu", "cpu")
 _UNVERIFIED = "Device results do not identify the weights; the model is taken to be the one tested."
 
 
@@ -33,17 +33,16 @@ def as_recording(
         inputs = bind_inputs(function, given, name).tensors
         values = _values(function, step)
         captures.append(Capture(name, inputs, values, state if number == 1 else {}))
-    devices = {op.name: op.device for op in run.plan or () if op.device}
+    plan = in_our_terms(results.plan(chosen, run), function)
+    devices = {op.name: op.device for op in plan.placements if op.device}
     notes = (NO_ENGINE,) * results.hardware.simulator + (_UNVERIFIED,)
-    setup = Setup(results.hardware.label, run.compute_units, devices=devices, notes=notes)
+    chip = target.chip.name if (target := results.hardware.target) else None
+    setup = Setup(results.hardware.label, run.compute_units, chip, devices, notes=notes)
     return Recording(function, setup, captures)
 
 
 def _case(results: Results, function: Function, name: str | None) -> CaseResult:
-    cases = {case.name: case for case in results.cases}
-    if name is not None and name not in cases:
-        raise unknown("case", name, cases)
-    fitting = [c for c in cases.values() if name in (None, c.name) and _fits(c, function)]
+    fitting = [case for case in results.cases_of(function.name, name) if _fits(case, function)]
     if not fitting:
         raise InputError(
             "The device results belong to another model: "
@@ -58,19 +57,15 @@ def _case(results: Results, function: Function, name: str | None) -> CaseResult:
 def _fits(case: CaseResult, function: Function) -> bool:
     inputs = {name for step in case.inputs for name in step}
     outputs = {name for run in case.runs for step in run.steps for name in step.outputs}
-    return (
-        case.function in (None, function.name)
-        and inputs <= {feature.name for feature in function.signature.inputs}
-        and outputs <= set(function.body.outputs)
-    )
+    declared = {feature.name for feature in function.signature.inputs}
+    return inputs <= declared and outputs <= set(function.body.outputs)
 
 
 def _run(case: CaseResult, compute_units: ComputeUnits | None) -> Run:
-    wanted = [compute_units] if compute_units else PREFERRED_UNITS
-    run = next(filter(None, map(case.run, wanted)), None)
+    run = case.run(compute_units) if compute_units else next(iter(case.runs_by_preference), None)
     if run is None:
         ran = [each.compute_units for each in case.runs]
-        raise unknown(f"run of {case.name!r} with the compute units", wanted[0], ran)
+        raise unknown(f"run of {case.name!r} with the compute units", compute_units or "ane", ran)
     if not run.steps or not case.inputs:
         why = (run.error or "it kept no tensors").rstrip(".")
         raise InputError(f"The run of {case.name!r} on {run.compute_units} has no outputs: {why}.")

@@ -11,13 +11,10 @@ from typing import Any
 
 from anescope.apple.coreml.worker import Loadable
 from anescope.apple.plans.backends import is_work
-from anescope.engine.plan import Device, Placement
+from anescope.apple.plans.structures import LAYER
+from anescope.engine.plan import COMPUTE_UNITS, Device, Placement
 from anescope.errors import UnavailableError
 
-LAYER = "layer"
-"""The type given to a legacy network's layers, each of which stands for several ops."""
-
-_UNITS = {"cpu": 0, "gpu": 1, "all": 2, "ane": 3}
 _DEVICE_CLASSES: Mapping[str, Device] = {"NeuralEngine": "ANE", "GPU": "GPU", "CPU": "CPU"}
 
 
@@ -77,7 +74,7 @@ def _prepare(loadable: Loadable) -> tuple[Any, Any, Any]:
     from Foundation import NSURL
 
     configuration = coreml.MLModelConfiguration.alloc().init()
-    configuration.setComputeUnits_(_UNITS[loadable.compute_units])
+    configuration.setComputeUnits_(COMPUTE_UNITS.index(loadable.compute_units))
     if loadable.function:
         configuration.setFunctionName_(loadable.function)
     return coreml, NSURL.fileURLWithPath_(loadable.path), configuration

@@ -16,7 +16,7 @@ from anescope.apple.child import ChildError
 from anescope.apple.coreml import worker
 from anescope.apple.coreml.capture import Capture, Hardware, Setup, as_graph_value
 from anescope.apple.coreml.recording import Recording
-from anescope.apple.coreml.session import PLANS_SINCE, TIMEOUT_S, Session, feed, loadable
+from anescope.apple.coreml.session import TIMEOUT_S, Session, feed, loadable
 from anescope.edit.outputs import with_outputs
 from anescope.engine.plan import ComputeUnits, Device
 from anescope.errors import UnavailableError
@@ -148,7 +148,7 @@ class CoreMLRunner(Hardware):
         if target.compute_units == "cpu":
             return {op.name: "CPU" for op in function.ops if not op.is_constant}
         try:
-            host.require_macos("A compute plan", "there is none", PLANS_SINCE)
+            host.require_macos("A compute plan", "there is none", host.PLANS_SINCE)
             plan = self._session.plan(target, function)
         except (ChildError, UnavailableError) as error:
             self._notes[f"The device of each op is not known. {error}"] = None

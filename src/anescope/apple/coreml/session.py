@@ -14,27 +14,26 @@ import numpy as np
 from anescope.apple.child import Child, ChildError
 from anescope.apple.coreml import messages, planning, worker
 from anescope.apple.coreml.worker import Feed, Loadable
-from anescope.apple.plans.matching import PlanError, matched, named_by_layer
-from anescope.engine.plan import ComputeUnits, Plan
+from anescope.apple.plans.matching import PlanError, matched
+from anescope.apple.plans.structures import in_our_terms
+from anescope.apple.shipping import function_name, own_files
+from anescope.engine.plan import COMPUTE_UNITS, ComputeUnits, Plan
 from anescope.errors import InputError, ModelError, unknown
 from anescope.formats import write_package
 from anescope.formats.inputs import Sample, present_inputs
-from anescope.formats.locating import locate
 from anescope.graph import Function, Model
 from anescope.interpreter.values import Array
 from anescope.progress import announce
 
 T = TypeVar("T")
 
-COMPUTE_UNITS: tuple[ComputeUnits, ...] = ("cpu", "gpu", "ane", "all")
 TIMEOUT_S = 900.0
 """For each step. Compiling one model for the engine has taken 229 s (the M6 study, on an M4)."""
-PLANS_SINCE = (14, 4)
 
 
 class Session:
-    def __init__(self, timeout_s: float = TIMEOUT_S) -> None:
-        self._timeout_s = timeout_s
+    def __init__(self, timeout_s: float | None = None) -> None:
+        self._timeout_s = timeout_s or TIMEOUT_S
         self._scratch = tempfile.TemporaryDirectory(prefix="anescope-", ignore_cleanup_errors=True)
         self._child: Child | None = None
         self._serial = itertools.count()
@@ -95,14 +94,9 @@ class Session:
     def plan(self, loadable: Loadable, function: Function) -> Plan:
         """MLComputePlan's devices and costs, for each of the function's ops."""
         found = tuple(self.call("planning the model", planning.compute_plan, loadable))
-        notes: tuple[str, ...] = ()
-        if any(placement.type == planning.LAYER for placement in found):
-            found = named_by_layer(found, function)
-            notes = ("Core ML gives devices for the layers of a legacy network, but no costs.",)
-        units = loadable.compute_units
-        plan = Plan(function.name, found, "apple_estimate", "MLComputePlan", units, notes=notes)
+        plan = Plan(function.name, found, "apple_estimate", "MLComputePlan", loadable.compute_units)
         try:
-            return matched(plan, function, partial=True)
+            return matched(in_our_terms(plan, function), function, partial=True)
         except PlanError as error:
             raise ChildError(f"Core ML's plan cannot be used: it {error}.") from error
 
@@ -125,7 +119,7 @@ class Session:
 def loadable(compiled: Path, model: Model, function: Function, units: ComputeUnits) -> Loadable:
     if units not in COMPUTE_UNITS:
         raise unknown("choice of compute units", units, COMPUTE_UNITS)
-    return Loadable(str(compiled), units, function.name if len(model.functions) > 1 else None)
+    return Loadable(str(compiled), units, function_name(model, function))
 
 
 def feed(function: Function, inputs: Mapping[str, Array], state: Mapping[str, Array]) -> Feed:
@@ -154,19 +148,6 @@ def _multiarray(array: Array) -> Array:
 
 
 def _as_shipped(model: Model) -> Path | None:
-    """The model's own files, if Core ML can take them as they are."""
-    built_in_memory = model.kind == "ml_program" and model.origin is None
-    if not model.path.exists() or (built_in_memory and model.format != "mlmodelc"):
-        return None
-    location = locate(model.path)
-    files = location.files.absolute()
-    if files.suffix != f".{location.format}":
-        return None
-    usable = {
-        "mlpackage": (files / "Manifest.json").is_file(),
-        # A program's weights lie beside a bare spec, where the compiler does not look.
-        "mlmodel": model.kind != "ml_program",
-        # Core ML aborts on a folder without this file (apple/coremltools, issue 2757).
-        "mlmodelc": (files / "coremldata.bin").is_file(),
-    }
-    return files if usable.get(location.format) else None
+    """Core ML tells a model's format by its extension."""
+    files = own_files(model)
+    return files if files and files.suffix == f".{model.format}" else None

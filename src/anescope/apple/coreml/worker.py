@@ -28,7 +28,7 @@ class Loadable:
     """An `.mlmodelc`."""
     compute_units: ComputeUnits
     function: str | None
-    """None in a model that has one function: Core ML refuses a name there."""
+    """None unless the model is a multifunction program."""
 
 
 @dataclass(frozen=True)

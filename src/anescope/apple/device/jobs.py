@@ -9,16 +9,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from anescope.apple.coreml.capture import class_labels
 from anescope.apple.device import conversion
 from anescope.apple.device.config import Config
 from anescope.apple.device.project import Job, Step
+from anescope.apple.shipping import function_name, is_stage, own_files
 from anescope.engine.chips import Target
 from anescope.engine.policies import policy
 from anescope.errors import InputError, unknown
 from anescope.files import StrPath
-from anescope.formats import load, locate
+from anescope.formats import load
 from anescope.formats.inputs import (
     Inputs,
     Sample,
@@ -65,9 +65,10 @@ def jobs_for(paths: Sequence[StrPath], request: Request) -> Iterator[Job]:
 def _jobs(model: Model, note: str | None, request: Request) -> Iterator[Job]:
     chosen = model.function(request.function)
     particular = request.function or request.inputs or request.state or request.config.shapes
-    functions = [chosen] if particular else list(model.functions.values())
-    for function in functions:
-        name = model_stem(model.path) + (f" {function.name}" if len(model.functions) > 1 else "")
+    every = [function for function in model.functions.values() if not is_stage(model, function)]
+    for function in [chosen] if particular else every:
+        named = function_name(model, function)
+        name = model_stem(model.path) + (f" {named}" if named else "")
         announce(f"Preparing {name}")
         samples = _samples(function, request)
         if note:
@@ -81,7 +82,8 @@ def _jobs(model: Model, note: str | None, request: Request) -> Iterator[Job]:
             expected = [
                 present_outputs(function, runner.run(s.tensors, (), current)) for s in samples
             ]
-        yield Job(name, model, function, list(map(Step, samples, expected)), state, _source(model))
+        steps = list(map(Step, samples, expected))
+        yield Job(name, model, function, steps, state, own_files(model))
 
 
 def _samples(function: Function, request: Request) -> list[Sample]:
@@ -123,25 +125,10 @@ def _labelled(function: Function, arrays: Mapping[str, Any]) -> Mapping[str, Any
     name = function.signature.predicted_probabilities
     if name is None or name not in arrays:
         return arrays
-    classify = function.producers[name]
-    classes = function.constant(classify.inputs["classes"][0])
-    labels = [np.asarray(label).item() for label in classes.read()] if classes else []
+    labels = class_labels(function)
     if len(labels) != arrays[name].size:
         raise InputError(
             f"The expected {name!r} has {count(arrays[name].size, 'value')}, "
             f"but the model has {count(len(labels), 'label')}."
         )
     return {**arrays, name: dict(zip(labels, arrays[name].ravel().tolist(), strict=True))}
-
-
-def _source(model: Model) -> Path | None:
-    """The model's own files, unless Core ML could not open them as they are."""
-    location = locate(model.path)
-    files = location.files
-    whole = {
-        "mlpackage": (files / "Manifest.json").exists(),
-        # Without this file, Core ML aborts the process (apple/coremltools, issue 2757).
-        "mlmodelc": (files / "coremldata.bin").exists(),
-        "mlmodel": model.kind != "ml_program",
-    }
-    return files if whole.get(location.format) else None

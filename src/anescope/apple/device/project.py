@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from anescope.apple.device.config import FILE_NAME, Case, Config, InputSpec, InputType, StepFiles
+from anescope.apple.shipping import function_name
 from anescope.errors import InputError
 from anescope.files import StrPath, creating
 from anescope.formats import write_package
@@ -164,13 +165,12 @@ class _Payload:
         )
         state = {name: value for name, value in job.state.items() if value.any()}
         tables = [value for value in job.steps[0].expected.values() if isinstance(value, Mapping)]
-        named = len(job.model.functions) > 1 or job.function.name != "main"
         case = Case(
             self._unique(job.name),
             self._model(job, folder),
             tuple(_spec(features.get(k, Feature(k)), v) for k, v in inputs[0].items()),
             steps,
-            job.function.name if named and job.model.kind == "ml_program" else None,
+            function_name(job.model, job.function),
             self._save(f"{folder}/state", state) or None,
             tuple(map(str, tables[0])) if tables else None,
             job.tolerance,

@@ -33,7 +33,7 @@ def read_document(path: Path, newest: int) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise InputError(f"{path} holds {_shown(data)}; expected a JSON object.")
     version = data.get("format_version")
-    if isinstance(version, int) and version > newest:
+    if isinstance(version, int | float) and version > newest:
         raise InputError(
             f"{path} has format version {version}, and this anescope reads up to {newest}; "
             "upgrade anescope."

@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from anescope.apple.device.records import RecordError, decode, encode, read_document
-from anescope.engine.plan import ComputeUnits, Device, Placement, Plan, Timing
-from anescope.errors import InputError
+from anescope.engine.chips import Target
+from anescope.engine.plan import COMPUTE_UNITS, ComputeUnits, Device, Placement, Plan, Timing
+from anescope.engine.products import chip_in
+from anescope.errors import InputError, unknown
 from anescope.files import StrPath
 from anescope.interpreter.values import Array
 
@@ -35,6 +37,10 @@ class Hardware:
     @property
     def label(self) -> str:
         return f"{self.name or self.identifier}{' simulator' * self.simulator}, {self.system}"
+
+    @property
+    def target(self) -> Target | None:
+        return None if self.simulator else Target.recognised(chip_in(self.identifier), self.system)
 
 
 @dataclass(frozen=True)
@@ -142,6 +148,11 @@ class CaseResult:
     def run(self, compute_units: ComputeUnits) -> Run | None:
         return next((run for run in self.runs if run.compute_units == compute_units), None)
 
+    @property
+    def runs_by_preference(self) -> list[Run]:
+        """Those that favour the Neural Engine most come first."""
+        return sorted(self.runs, key=lambda run: -COMPUTE_UNITS.index(run.compute_units))
+
 
 @dataclass(frozen=True)
 class Results:
@@ -166,6 +177,13 @@ class Results:
         notes += [f"No compute plan: {run.plan_error}" for run in runs if run.plan_error]
         notes += [f"{case.name}: {note}" for case in self.cases for note in case.notes]
         return tuple(dict.fromkeys(notes))
+
+    def cases_of(self, function: str | None, name: str | None = None) -> list[CaseResult]:
+        """Those that may have run this function, or with `name` only that one."""
+        if name is not None and all(case.name != name for case in self.cases):
+            raise unknown("case", name, (case.name for case in self.cases))
+        named = (case for case in self.cases if name in (None, case.name))
+        return [case for case in named if function is None or case.function in (None, function)]
 
     def plan(self, case: CaseResult, run: Run) -> Plan:
         """A run's compute plan and timing, with ops named as Core ML names them."""
@@ -198,6 +216,7 @@ class Results:
             run.compute_units,
             timing,
             notes=notes,
+            target=self.hardware.target,
         )
 
     def dumps(self) -> str:

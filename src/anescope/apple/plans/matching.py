@@ -80,19 +80,6 @@ def named_by_order(placements: Sequence[Placement], function: Function) -> tuple
     return tuple(replace(p, name=op.name) for p, op in zip(placements, ops, strict=True))
 
 
-def named_by_layer(layers: Sequence[Placement], function: Function) -> tuple[Placement, ...]:
-    """A legacy network's layer becomes a run of ops, the last of which has its output's name."""
-    by_output = {layer.name: layer for layer in layers}
-    placements: list[Placement] = []
-    run: list[Op] = []
-    for op in work(function):
-        run.append(op)
-        if layer := by_output.get(op.name):
-            placements += [replace(layer, name=member.name, type=member.type) for member in run]
-            run.clear()
-    return tuple(placements)
-
-
 def _pair(placements: Sequence[Placement], ops: Sequence[Op]) -> dict[Op, Placement]:
     """By first output and type. Ops without outputs, such as `write_state`, go by their order."""
     named = {(op.name, op.type): op for op in ops}

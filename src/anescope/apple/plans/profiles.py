@@ -10,20 +10,20 @@ from anescope.apple.device import results as device
 from anescope.apple.device.records import decode
 from anescope.apple.plans.backends import is_work
 from anescope.apple.plans.matching import PlanError, matched
-from anescope.apple.plans.reports import CLI_UNITS, DEVICES
-from anescope.engine.plan import ComputeUnits, Device, Placement, Plan
+from anescope.apple.plans.reports import DEVICES
+from anescope.apple.plans.structures import in_our_terms
+from anescope.engine.chips import Target
+from anescope.engine.plan import NO_REASON, ComputeUnits, Device, Placement, Plan
 from anescope.graph import Function
+from anescope.version import SCHEMA_VERSION
 
 Json = Mapping[str, Any]
 
-NEWEST_SCHEMA = 1
-
 _MODES: Mapping[str, ComputeUnits] = {"CPU+GPU": "gpu", "CPU": "cpu"}
-_NO_REASON = "Not supported on ANE"
 
 
 def parse(document: Json, function: Function | None) -> Plan:
-    if document.get("schema", 0) > NEWEST_SCHEMA:
+    if document.get("schema", 0) > SCHEMA_VERSION:
         raise PlanError(
             f"was saved by a newer anescope ({document['version']}); upgrade to read it"
         )
@@ -35,7 +35,7 @@ def parse(document: Json, function: Function | None) -> Plan:
     fallbacks = {op["name"]: op for op in report.get("fallback_ops", ())}
     rows = [row for row in report["ordered_placements"] if is_work(row["type"])]
     placements = tuple(_placement(row, fallbacks.get(row["name"], {}), basis) for row in rows)
-    compute = report["compute"]
+    compute, target = report["compute"], report.get("target", {})
     return Plan(
         rows[0]["function"] if rows else None,
         placements,
@@ -43,6 +43,7 @@ def parse(document: Json, function: Function | None) -> Plan:
         f"a saved profile ({basis.get('source', document['tool'])})",
         "all" if compute["compute_units_all"] else _MODES.get(compute["mode"], "ane"),
         log_masked=bool(report.get("status", {}).get("log_data_masked")),
+        target=Target.recognised(target.get("chip"), target.get("os", "")),
     )
 
 
@@ -55,7 +56,7 @@ def _placement(row: Json, fallback: Json, basis: Json) -> Placement:
         supported.add("ANE")
     own_reason = fallback.get("reason_basis", basis["placement"]) == basis["placement"]
     reason = fallback.get("reason") if own_reason and not row["ane_supported"] else None
-    reasons = reason.removeprefix("ane: ").split("; ") if reason not in (None, _NO_REASON) else ()
+    reasons = reason.removeprefix("ane: ").split("; ") if reason not in (None, NO_REASON) else ()
     ms = row.get("runtime_ms") if basis.get("op_times") == basis["placement"] else None
     return Placement(
         row["name"],
@@ -68,26 +69,38 @@ def _placement(row: Json, fallback: Json, basis: Json) -> Placement:
     )
 
 
-def parse_device_results(document: Json, function: Function | None) -> Plan:
-    """The first case that fits the function, on the compute units that favour the engine most."""
+def parse_device_results(
+    document: Json,
+    function: Function | None,
+    compute_units: ComputeUnits = "ane",
+    case_name: str | None = None,
+) -> Plan:
+    """The first case that fits; on `compute_units`, or else those that favour the engine most."""
     if document.get("format_version", 0) > device.FORMAT_VERSION:
         raise PlanError("was saved by a newer anescope; upgrade to read it")
     results = decode(device.Results, document)
+    cases = results.cases_of(function.name if function else None, case_name)
+    if function and results.cases and not cases:
+        raise PlanError(f"has no case that ran the function {function.name!r}")
     fitting: dict[str, Plan] = {}
     refusal = PlanError("holds no compute plan, which needs iOS 17.4 or later")
-    for case in results.cases:
-        runs = (case.run(units) for units in CLI_UNITS.values())
+    for case in cases:
+        runs = (case.run(compute_units), *case.runs_by_preference)
         if run := next((run for run in runs if run and run.plan), None):
-            plan = results.plan(case, run)
-            plan = replace(plan, placements=tuple(p for p in plan.placements if is_work(p.type)))
             try:
-                if function:
-                    matched(plan, function)
-                fitting[case.name] = plan
+                fitting[case.name] = _fitted(results.plan(case, run), function)
             except PlanError as error:
                 refusal = error
     if not fitting:
         raise refusal
     (name, plan), *others = fitting.items()
-    note = f"{len(fitting)} cases in the results fit this model; this is the plan of {name!r}."
+    note = f"{len(fitting)} cases fit this model; this is {name!r}, and --case chooses another."
     return replace(plan, notes=(*plan.notes, note)) if others else plan
+
+
+def _fitted(plan: Plan, function: Function | None) -> Plan:
+    """Raises PlanError if it is the plan of another model."""
+    plan = replace(plan, placements=tuple(p for p in plan.placements if is_work(p.type)))
+    if function:
+        matched(plan := in_our_terms(plan, function), function)
+    return plan

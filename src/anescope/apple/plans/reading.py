@@ -12,12 +12,12 @@ from anescope.apple.device.records import RecordError
 from anescope.apple.device.results import is_results
 from anescope.apple.plans import analytics, logs, profiles, reports, segmentation
 from anescope.apple.plans.matching import PlanError, matched
-from anescope.engine.plan import Plan
+from anescope.engine.plan import ComputeUnits, Plan
 from anescope.errors import InputError
 from anescope.files import StrPath
 from anescope.graph import Function
 
-Format = tuple[str, Callable[[Any], bool], Callable[[Any, Function | None], Plan]]
+Format = tuple[str, Callable[[Any], bool], Callable[..., Plan]]
 """What to call it, how to know it, and how to read it."""
 
 TEXT_FORMATS: tuple[Format, ...] = (
@@ -50,11 +50,17 @@ _DAMAGE = (
 )
 
 
-def read_plan(path: StrPath, function: Function | None = None) -> Plan:
+def read_plan(
+    path: StrPath,
+    function: Function | None = None,
+    compute_units: ComputeUnits = "ane",
+    case: str | None = None,
+) -> Plan:
     """The plan in a file, or in a folder such as Xcode's `.mlperf` or a cache's bundle.
 
     With a function, the plan has one placement for each of its ops, and a plan of another model is
     refused. Without, it is as the file has it, and ops that the file does not name are `#index`.
+    `compute_units` and `case` choose among the plans in device results.
     """
     file = _locate(Path(path))
     try:
@@ -62,12 +68,17 @@ def read_plan(path: StrPath, function: Function | None = None) -> Plan:
     except OSError as error:
         raise InputError(f"Cannot read the plan {file}: {error.strerror}.") from error
     try:
-        return parse_plan(text, function)
+        return parse_plan(text, function, compute_units, case)
     except PlanError as error:
         raise InputError(f"{file} {error}.") from error
 
 
-def parse_plan(text: str, function: Function | None = None) -> Plan:
+def parse_plan(
+    text: str,
+    function: Function | None = None,
+    compute_units: ComputeUnits = "ane",
+    case: str | None = None,
+) -> Plan:
     """Raises PlanError."""
     if not text.strip():
         raise PlanError("is empty; if it is a log, Core ML found the model in its cache")
@@ -75,10 +86,13 @@ def parse_plan(text: str, function: Function | None = None) -> Plan:
     content, formats = (
         (_json(text), JSON_FORMATS) if text.lstrip()[0] == "{" else (text, TEXT_FORMATS)
     )
+    choice = (compute_units, case) if is_results(content) else ()
+    if case is not None and not choice:
+        raise PlanError("is not the results of `anescope device`, so --case has nothing to choose")
     for name, recognises, parse in formats:
         if recognises(content):
             try:
-                plan = parse(content, function)
+                plan = parse(content, function, *choice)
             except _DAMAGE as error:
                 reason = f"{error} is missing" if isinstance(error, KeyError) else str(error)
                 raise PlanError(f"looks like {name}, but is damaged ({reason})") from error

@@ -11,15 +11,15 @@ from typing import Any
 
 from anescope.apple.plans import backends
 from anescope.apple.plans.matching import UNPLACED_TYPES, PlanError, named_by_order, work
-from anescope.engine.plan import ComputeUnits, Device, Placement, Plan, Timing
+from anescope.engine.chips import Target
+from anescope.engine.plan import COMPUTE_UNITS, ComputeUnits, Device, Placement, Plan, Timing
+from anescope.engine.products import chip_in
 from anescope.errors import listed
 from anescope.graph import Function
 
 Json = Mapping[str, Any]
 
 DEVICES: Mapping[str, Device] = {"cpu": "CPU", "gpu": "GPU", "ane": "ANE", "neuralengine": "ANE"}
-XCODE_UNITS: Sequence[ComputeUnits] = ("cpu", "gpu", "all", "ane")
-"""By MLComputeUnits' raw value."""
 CLI_UNITS: Mapping[str, ComputeUnits] = {
     "cpu_and_neural_engine": "ane",
     "all": "all",
@@ -43,9 +43,12 @@ def parse_xcode(report: Json, function: Function | None) -> Plan:
     if not any(placement.device for placement in placements):
         raise PlanError(f"places no op of function {name!r}, so it was made for another function")
     device = report["deviceInfo"]
-    source = f"Xcode report ({device['modelName']}, {device['osNameAndVersionWithoutBuildNumber']})"
-    units = XCODE_UNITS[report["computeUnit"]]
-    return Plan(name, placements, "apple_estimate", source, units, _xcode_timing(results))
+    system = device["osNameAndVersionWithoutBuildNumber"]
+    source = f"Xcode report ({device['modelName']}, {system})"
+    target = Target.recognised(chip_in(device.get("deviceID", "")), system)
+    units = COMPUTE_UNITS[report["computeUnit"]]
+    timing = _xcode_timing(results)
+    return Plan(name, placements, "apple_estimate", source, units, timing, target=target)
 
 
 def _xcode_ops(block: Json) -> Iterator[Placement]:
@@ -132,16 +135,18 @@ def parse_coreml_cli(report: Json, function: Function | None) -> Plan:
     """A report of FluidInference/mobius's coreml-cli, made with --fallback, --ops or --detailed."""
     hardware = report["hardware"]
     source = f"coreml-cli report ({hardware['chip']}, {hardware['os_version']})"
+    target = Target.recognised(hardware["chip"], hardware["os_version"])
     model = _cli_model(report["models"], function)
     if "fallback" in model:
         placements, notes = _cli_fallback(model["fallback"], function)
         units = CLI_UNITS[model["fallback"]["compute_units"]]
-        return Plan(None, placements, "apple_estimate", source, units, notes=notes)
+        return Plan(None, placements, "apple_estimate", source, units, notes=notes, target=target)
     result = min(model["results"], key=lambda each: list(CLI_UNITS).index(each["compute_units"]))
     if "operations" not in result:
         raise PlanError("is a coreml-cli report without ops; make it with --detailed")
     placements = tuple(_cli_op(op) for op in result["operations"] if backends.is_work(op["type"]))
-    return Plan(None, placements, "apple_estimate", source, CLI_UNITS[result["compute_units"]])
+    units = CLI_UNITS[result["compute_units"]]
+    return Plan(None, placements, "apple_estimate", source, units, target=target)
 
 
 def _cli_model(models: Sequence[Json], function: Function | None) -> Json:

@@ -77,10 +77,7 @@ class MLComputePlan:
 
     def modelStructure(self):
         if self._model.kind != "ml_program":
-            spec = parse_spec(self._model.path)
-            layers = getattr(spec, spec.WhichOneof("Type")).layers
-            network = objc(layers=[objc(outputNames=list(layer.output)) for layer in layers])
-            return objc(program=None, neuralNetwork=network, pipeline=None)
+            return _structure(parse_spec(self._model.path))
         functions = {
             name: objc(block=_block(function.body))
             for name, function in self._model.functions.items()
@@ -105,6 +102,17 @@ class MLComputePlan:
 
     def _has_data(self, op):
         return op in self._function.ops and not op.is_constant
+
+
+def _structure(spec):
+    """Of a legacy network, or a pipeline of them. Any other stage has no structure."""
+    kind = spec.WhichOneof("Type")
+    body, network, pipeline = getattr(spec, kind), None, None
+    if kind == "pipeline":
+        pipeline = objc(subModels=[_structure(stage) for stage in body.models])
+    elif kind.startswith("neuralNetwork"):
+        network = objc(layers=[objc(outputNames=list(layer.output)) for layer in body.layers])
+    return objc(program=None, neuralNetwork=network, pipeline=pipeline)
 
 
 def _block(block):

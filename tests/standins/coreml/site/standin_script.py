@@ -33,8 +33,8 @@ def open_compiled(path, function_name):
     assert path.suffix == ".mlmodelc", path
     assert (path / "coremldata.bin").exists(), "Core ML aborts on such a folder"
     model = anescope.load(next(path.glob("source.*")))
-    if function_name and len(model.functions) == 1:
-        raise RuntimeError("functionName must be nil unless the model has several functions")
+    if function_name and (model.kind != "ml_program" or list(model.functions) == ["main"]):
+        raise RuntimeError("functionName must be nil unless the model is a multifunction program")
     return model, model.function(function_name or None)
 
 

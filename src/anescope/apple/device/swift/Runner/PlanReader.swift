@@ -11,9 +11,10 @@ struct PlanReader {
         case .program(let program):
             return program.functions[function].map { ops(in: $0.block) } ?? []
         case .neuralNetwork(let network):
-            return network.layers.map { layer in
-                let name = layer.outputNames.first ?? layer.name
-                return planned(name, layer.type, plan.deviceUsage(for: layer), cost: nil)
+            // The type tells anescope to spread a layer over the ops that equal it.
+            return network.layers.flatMap { layer -> [PlannedOp] in
+                let usage = plan.deviceUsage(for: layer)
+                return layer.outputNames.map { planned($0, "layer", usage, cost: nil) }
             }
         case .pipeline(let pipeline):
             return pipeline.subModels.flatMap { ops(in: $0) }
