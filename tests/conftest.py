@@ -1,4 +1,6 @@
 import json
+import os
+import sys
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +13,17 @@ from tests.schemas import violation
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 
+if sys.platform == "darwin":
+    # Its import parses the system's version, which `_never_live` blanks.
+    import coremltools  # noqa: F401
+
 
 @pytest.fixture(autouse=True)
 def _never_live(monkeypatch):
     """On a Mac, `profile` and others would call Core ML. A test that wants a Mac pretends one."""
     monkeypatch.setattr("platform.mac_ver", lambda: ("", ("", "", ""), ""))
+    older_mac = Path(__file__).parent / "standins" / "older_mac"
+    monkeypatch.setenv("PYTHONPATH", str(older_mac), prepend=os.pathsep)
 
 
 @pytest.fixture(scope="session")

@@ -95,3 +95,15 @@ def test_the_cache_can_be_moved(monkeypatch, tmp_path):
     monkeypatch.setenv("ANESCOPE_CACHE", str(tmp_path))
     assert host.cache_folder("signed") == tmp_path / "signed"
     assert (tmp_path / "signed").is_dir()
+
+
+def test_the_programs_that_tests_start_never_go_live_on_a_mac():
+    script = """
+import platform
+from anescope.apple import host
+platform._mac_ver_xml = lambda: ("26.1", ("", "", ""), "arm64")
+print(host.is_macos(host.PLANS_SINCE))
+"""
+    command = [sys.executable, "-c", script]
+    assert run_program(command, timeout_s=60).stdout == "False\n"
+    assert run_program(command, timeout_s=60, env={"PYTHONPATH": ""}).stdout == "True\n"
