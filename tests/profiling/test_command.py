@@ -156,3 +156,8 @@ def test_bad_usage_is_explained(profile, stack, saved, arguments, message):
     finished = profile(saved(stack()), *arguments)
     assert finished.status == 2
     assert message in finished.err
+
+
+def test_the_current_folder_has_a_name(profile, stack, saved, monkeypatch):
+    monkeypatch.chdir(saved(stack()))
+    assert "model.mlpackage, function main" in profile(".").out

@@ -46,6 +46,11 @@ class Profile(Analysis):
     shapes: Shapes
     """At which the flexible inputs were taken."""
 
+    @property
+    def name(self) -> str:
+        """The model's file or folder, even if it was given as `.`."""
+        return self.path.absolute().name
+
     @cached_property
     def totals(self) -> Totals:
         return Totals.of(self.ops)

@@ -56,7 +56,8 @@ def _case(results: Results, function: Function, name: str | None) -> CaseResult:
 
 def _fits(case: CaseResult, function: Function) -> bool:
     inputs = {name for step in case.inputs for name in step}
-    outputs = {name for run in case.runs for step in run.steps for name in step.outputs}
+    steps = [step for run in case.runs for step in run.steps]
+    outputs = {name for step in steps for name in (*step.outputs, *step.texts)}
     declared = {feature.name for feature in function.signature.inputs}
     return inputs <= declared and outputs <= set(function.body.outputs)
 

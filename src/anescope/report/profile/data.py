@@ -47,7 +47,7 @@ def _model(profile: Profile) -> Json:
     return {
         "input_path": profile.path,
         "compiled_model_path": profile.path if compiled else None,
-        "display_name": profile.path.name,
+        "display_name": profile.name,
         "format": profile.format,
         "size_bytes": profile.size_bytes,
         "size_mb": _over(profile.size_bytes, MIB),

@@ -77,7 +77,7 @@ def _headline(profile: Profile) -> str:
 
 def _facts(profile: Profile) -> Iterator[tuple[str, str]]:
     weights = f"{size(profile.weight_bytes)} of weights"
-    yield "model", f"{profile.path.name}, function {profile.function}, {weights}"
+    yield "model", f"{profile.name}, function {profile.function}, {weights}"
     if profile.shapes:
         yield (
             "shapes",
