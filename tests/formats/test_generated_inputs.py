@@ -62,11 +62,27 @@ def test_what_goes_into_a_logarithm_is_positive():
     assert generated("x", "fp32", (100,), lambda b, x: b.op("log", x=x)).min() > 0
 
 
+def test_so_is_a_magnitude_that_is_guarded_by_an_epsilon():
+    def use(b, x):
+        return b.op("log", x=b.op("add", x=x, y=1e-7))
+
+    assert generated("x", "fp32", (100,), use).min() > 0
+
+
 def test_an_image_is_smooth_like_a_photograph():
     image = generated("x", "fp32", (1, 3, 64, 48), kind="image", color_space="RGB")
     assert np.array_equal(image, image.astype(np.uint8))
     assert image.std() > 40
     assert np.corrcoef(image[..., 1:].ravel(), image[..., :-1].ravel())[0, 1] > 0.6
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 32, 48), (2, 32, 48, 3)])
+def test_so_is_a_tensor_that_is_named_as_one(shape):
+    pixels = generated("inputImage", "fp32", shape)
+    assert pixels.shape == shape
+    assert 0 <= pixels.min() < pixels.max() <= 1
+    assert np.corrcoef(pixels[:, :, 1:].ravel(), pixels[:, :, :-1].ravel())[0, 1] > 0.5
+    assert generated("image_features", "fp32", shape).min() < 0
 
 
 def test_seeds_and_shapes():

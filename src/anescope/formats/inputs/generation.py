@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def generate_inputs(
         role = role_of(function, slot)
         # A stream for each name, so that two models that share an input get the same values.
         random = np.random.default_rng([seed, zlib.crc32(name.encode())])
-        description, make = _MAKERS[role.kind]
+        description, make = _PIXELS if role.picture else _MAKERS[role.kind]
         values = make(_Request(chosen[name], random, role.limit, _sequence_length(name, chosen)))
         tensors[name] = slot.in_graph(_stored(slot, values))
         below = f" below {role.limit:,}" if role.kind == "ids" and role.limit else ""
@@ -94,6 +94,15 @@ def _picture(request: _Request) -> Array:
     return np.clip(np.rint(118 + 55 * field / (field.std() or 1)), 0, 255)
 
 
+def _pixels(request: _Request) -> Array:
+    """White noise excites a convolution far more than any photograph does."""
+    batch, *planes = request.shape
+    if planes[-1] not in (1, 3):
+        return _picture(request) / 255
+    planar = _picture(replace(request, shape=(batch, planes[-1], *planes[:-1])))
+    return np.moveaxis(planar, 1, -1) / 255
+
+
 def _positions(request: _Request) -> Array:
     counted = np.arange(math.prod(request.shape[-1:])).reshape(request.shape[-1:])
     return np.broadcast_to(counted % request.limit if request.limit else counted, request.shape)
@@ -104,6 +113,7 @@ def _length(request: _Request) -> Array:
     return np.full(request.shape, min(request.sequence_length, longest))
 
 
+_PIXELS = ("a picture from 0 to 1", _pixels)
 _MAKERS: Mapping[Kind, tuple[str, Callable[[_Request], Array]]] = {
     "image": ("a picture", _picture),
     "ids": ("ids", lambda r: r.random.integers(r.limit or _SMALL_VOCABULARY, size=r.shape)),

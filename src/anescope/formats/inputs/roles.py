@@ -46,6 +46,7 @@ _NAMES: tuple[tuple[str, Kind], ...] = (
     (r"(^|_)(audio|waveform|wav|pcm)(_(input|signal|samples|chunk))?$", "audio"),
     (r"temperature|(^|_)(scale|sigma|speed)$", "ones"),
 )
+_PICTURES = r"(^|_)(images?|img|pixels?|photo)(_(values|input|tensor|\d+))?$"
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ class Role:
     kind: Kind
     limit: int | None = None
     """The length of the shortest table that the input indexes."""
+    picture: bool = False
+    """A tensor that holds an image which the app has already scaled."""
 
 
 def role_of(function: Function, slot: Slot) -> Role:
@@ -60,7 +63,7 @@ def role_of(function: Function, slot: Slot) -> Role:
         return Role("image")
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", slot.name).lower()
     named = next((kind for pattern, kind in _NAMES if re.search(pattern, words)), None)
-    uses = list(_uses(function, slot.name, through_offsets=True))
+    uses = list(_uses(function, slot.name))
     lengths = [_table_length(function, op) for op, parameter in uses if parameter == "indices"]
     limit = min(filter(None, lengths), default=None)
     is_float = slot.type.dtype.is_float
@@ -77,11 +80,17 @@ def role_of(function: Function, slot: Slot) -> Role:
         return Role("ids", limit or 1)
     if not is_float:
         return Role("zeros" if any(parameter == "begin" for _, parameter in uses) else "ones")
-    direct = {(op.type, parameter) for op, parameter in _uses(function, slot.name)}
-    return Role("positive" if direct & _NEED_POSITIVE else "normal")
+    if re.search(_PICTURES, words) and _could_be_picture(slot.default_shape):
+        return Role("normal", picture=True)
+    reached = {(op.type, parameter) for op, parameter in uses}
+    return Role("positive" if reached & _NEED_POSITIVE else "normal")
 
 
-def _uses(function: Function, name: str, through_offsets: bool = False) -> Iterator[tuple[Op, str]]:
+def _could_be_picture(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 4 and bool({shape[-3], shape[-1]} & {1, 3})
+
+
+def _uses(function: Function, name: str) -> Iterator[tuple[Op, str]]:
     """Each op and parameter that the values of `name` reach, perhaps with a constant added."""
     pending, seen = [name], {name}
     while pending:
@@ -89,8 +98,7 @@ def _uses(function: Function, name: str, through_offsets: bool = False) -> Itera
         for op in function.consumers.get(variable, ()):
             for parameter in (key for key, given in op.inputs.items() if variable in given):
                 yield op, parameter
-                moved = parameter in _MOVES.get(op.type, ())
-                if moved or (through_offsets and _is_offset(function, op)):
+                if parameter in _MOVES.get(op.type, ()) or _is_offset(function, op):
                     fresh = [var.name for var in op.outputs if var.name not in seen]
                     seen.update(fresh)
                     pending += fresh
