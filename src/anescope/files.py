@@ -14,6 +14,7 @@ from anescope.errors import InputError
 
 StrPath = str | os.PathLike[str]
 
+_SCRATCH = ".anescope-"
 _spared: ContextVar[tuple[Path, ...]] = ContextVar("spared", default=())
 
 
@@ -54,7 +55,7 @@ def creating(path: StrPath, *, force: bool = False) -> Iterator[Path]:
     """Yield a scratch path for a file or a folder, and move it to `path` once it is complete."""
     path = require_writable(path, force=force)
     try:
-        scratch = Path(tempfile.mkdtemp(prefix=".anescope-", dir=path.parent))
+        scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH, dir=path.parent))
         try:
             draft = scratch / path.name
             yield draft
@@ -62,7 +63,9 @@ def creating(path: StrPath, *, force: bool = False) -> Iterator[Path]:
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+        # The path may itself be a draft, which the user knows by the name that it will have.
+        known = Path(*(part for part in path.parts if not part.startswith(_SCRATCH)))
+        raise InputError(f"Cannot write {known}: {error.strerror or error}.") from error
 
 
 def write_text(path: StrPath, text: str, *, force: bool = False) -> None:

@@ -1,7 +1,10 @@
 """A command never writes over what it reads, whatever `--force` says."""
 
+import errno
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +12,7 @@ import pytest
 
 from anescope.formats import write_package
 from anescope.formats.manifest import SPEC_PATH
+from anescope.graph.builder import Builder
 from tests.formats.samples import two_layers
 
 
@@ -78,3 +82,47 @@ def test_a_pipe_is_not_replaced_by_a_file(cli):
 def test_a_read_only_folder_is_refused_before_the_work(cli, monkeypatch):
     monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)
     assert "is read-only" in cli("run", "absent.mlpackage", "-o", "out.npz").err
+
+
+def test_a_terminated_command_removes_what_it_unpacked_and_began(tmp_path):
+    script = """if True:
+        import signal
+        from anescope import cli
+        from anescope.formats import writer
+        writer.write_manifest = lambda _: signal.raise_signal(signal.SIGTERM)
+        cli.main()
+    """
+    before = contents()
+    done = subprocess.run(
+        [sys.executable, "-c", script, "expose", "Zipped.zip", "hidden"],
+        env={**os.environ, "TMPDIR": str(tmp_path)},
+        capture_output=True,
+    )
+    assert (done.returncode, contents()) == (130, before)
+
+
+def test_a_full_disk_is_reported_under_the_name_that_was_asked_for(cli, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("anescope.formats.writer.write_manifest", full)
+    before = contents()
+    done = cli("extract", "Net", "--around", "hidden")
+    assert done.err == "error: Cannot write Net_cut.mlpackage: No space left on device.\n"
+    assert contents() == before
+
+
+@pytest.mark.parametrize(
+    ("folder", "model"),
+    [(".", "Log.mlpackage.zip"), (".", f"Log.mlpackage/{SPEC_PATH}"), ("Log.mlpackage", ".")],
+)
+def test_failing_inputs_are_saved_under_the_models_name(cli, tmp_path, monkeypatch, folder, model):
+    b = Builder()
+    x = b.input("x", "fp16", (1, 64))
+    write_package(b.model([b.op("real_div", x=x, y=b.op("abs", x=x))]), "Log.mlpackage")
+    shutil.make_archive("Log.mlpackage", "zip", base_dir="Log.mlpackage")
+    monkeypatch.chdir(folder)
+    assert cli("check", model, "--stress").status == 1
+    assert (tmp_path / "Log_failures").is_dir()
+    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)
+    assert cli("check", model, "--stress").status == 1

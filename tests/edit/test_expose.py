@@ -82,7 +82,7 @@ def test_destinations(package, tmp_path, monkeypatch):
         expose(package, "hidden", tmp_path / "out.mlmodelc")
     (elsewhere := tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir(elsewhere)
-    monkeypatch.setattr("os.access", lambda path, mode: False)
+    monkeypatch.setattr("os.access", lambda path, mode: path != package.parent)
     assert expose(package, "hidden").path.resolve() == elsewhere / "Net_debug.mlpackage"
 
 

@@ -6,6 +6,7 @@ import difflib
 import gc
 import importlib
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -71,6 +72,8 @@ def anescope() -> None:
 
 
 def main() -> NoReturn:
+    # A CI job that is cancelled or timed out cleans up as after Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = invoke(sys.argv[1:])
     # Python's last search for garbage would take a sixth of a short command's time.
     gc.freeze()

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +69,8 @@ def check(output: Output, html: Path | None, **given: Any) -> int:
 
     if html:
         require_writable(html, force=output.force)
-    given["failures"] = given["failures"] or f"{given['model'].stem}_failures"
+    if given["stress"] and not given["failures"]:
+        given["failures"] = _failures_folder(given["model"])
     result = check(**given, force=output.force)
     if html:
         from anescope.report.html import check_page
@@ -76,3 +78,13 @@ def check(output: Output, html: Path | None, **given: Any) -> int:
         write_text(html, check_page(result), force=output.force)
     output.emit(report.show(result), report.to_json(result))
     return int(result.verdict == "faulty")
+
+
+def _failures_folder(model: Path) -> Path | None:
+    """In the current folder, or beside a model that holds it. None if that is read-only."""
+    from anescope.formats.locating import locate, model_stem
+
+    path = locate(model).path
+    inside = Path.cwd().is_relative_to(path.resolve())
+    folder = path.resolve().parent if inside else Path()
+    return folder / f"{model_stem(path)}_failures" if os.access(folder, os.W_OK) else None
