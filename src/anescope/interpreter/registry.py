@@ -6,7 +6,7 @@ arrives (`| None` may follow any of them):
 | Annotation | Receives |
 |---|---|
 | `int`, `float`, `bool`, `str` | A Python scalar |
-| `Ints`, `Floats`, `Bools`, `Strings` | A flat tuple of Python scalars |
+| `Ints`, `Bools` | A flat tuple of Python scalars |
 | `Arrays` | A tuple of values, for a variadic parameter |
 | `Stored` | An array that may still be float16, to pick from a weight without widening it all |
 | `Context` | The op being run, and its random numbers |
@@ -30,9 +30,7 @@ from anescope.graph import Op
 from anescope.interpreter.values import Array, Value
 
 Ints = tuple[int, ...]
-Floats = tuple[float, ...]
 Bools = tuple[bool, ...]
-Strings = tuple[str, ...]
 Arrays = tuple[Array, ...]
 Stored = Array
 
@@ -56,9 +54,7 @@ def _flat(kind: type) -> Callable[[Value], Any]:
 CONVERTERS: Mapping[str, Callable[[Value], Any]] = {
     **{kind.__name__: _scalar(kind) for kind in (int, float, bool, str)},
     "Ints": _flat(int),
-    "Floats": _flat(float),
     "Bools": _flat(bool),
-    "Strings": _flat(str),
 }
 
 
