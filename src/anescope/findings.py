@@ -15,7 +15,7 @@ SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 @dataclass(frozen=True)
 class Rule:
-    """One kind of finding. Messages, `explain` and the reference page derive from it."""
+    """One kind of finding, with the words that reports, `explain` and the manual all use."""
 
     id: str
     title: str

@@ -1,4 +1,4 @@
-"""An immutable Model > Function > Block > Op, with lazily read weights. Knows no file format."""
+"""What every file format is read into: functions of ops, which never change, and their types."""
 
 from anescope.graph.constants import Constant, Inline, Source
 from anescope.graph.model import Argument, Block, Function, Model, Op, Var
