@@ -15,11 +15,12 @@ from collections.abc import (
     MutableMapping,
     Sequence,
 )
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from anescope.errors import InputError
+from anescope.errors import InputError, ModelError
 from anescope.findings import Basis
 from anescope.graph import Argument, Constant, Function, Op, StateType
 from anescope.interpreter.call import Call, OpFailure
@@ -130,7 +131,7 @@ class Execution:
                     outputs = numerics.compute(call)
             self._values.update(zip((var.name for var in op.outputs), outputs, strict=True))
         except _KERNEL_ERRORS as error:
-            raise OpFailure(op, str(error)) from error
+            raise _failure(op, call, error) from error
         if op.type == INPUT and isinstance(self.function.types[op.name], StateType):
             self._values[op.name] = self._states[op.name] = State(outputs[0])
         for name in step.frees:
@@ -165,9 +166,23 @@ class Execution:
         for iteration in itertools.count(1):
             if not (yield from self._enter(condition, carried))[0]:
                 break
-            LOOP_ITERATIONS.check(iteration, f"The number of iterations of {step.op.name!r}")
+            try:
+                LOOP_ITERATIONS.check(iteration, "the number of its iterations")
+            except ModelError as error:  # rounding can stall a counter, so this too is a result
+                raise OpFailure(step.op, str(error)) from None
             carried = yield from self._enter(body, carried)
         return carried
+
+
+def _failure(op: Op, call: Call | None, error: Exception) -> Exception:
+    """Diagnosis takes an `OpFailure` as evidence, so only the op's own values may cause one."""
+    if call is not None:
+        with suppress(*_KERNEL_ERRORS), np.errstate(all="ignore"):
+            if len(FP32.compute(call)) == len(op.outputs):
+                return RuntimeError(f"emulating {op.name!r} ({op.type}) raised {error!r}")
+    failure = OpFailure(op, str(error))
+    # No value causes these. The op is malformed, or its kernel is wrong.
+    return ModelError(*failure.args) if isinstance(error, TypeError | AttributeError) else failure
 
 
 def _arguments(
