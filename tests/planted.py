@@ -96,6 +96,41 @@ def growth_in_a_loop(b, x):
 
 
 @planted("overflow")
+def growth_in_a_converted_loop(b, x):
+    """The converter carries a loop's values in fp32, and casts them in each iteration."""
+
+    def body(i, value):
+        grown = b.op("mul", "culprit", x=b.op("cast", x=value, dtype="fp16"), y=8.0)
+        return [b.op("add", x=i, y=1), b.op("cast", x=grown, dtype="fp32")]
+
+    start = [0, b.op("cast", x=x, dtype="fp32")]
+    _, grown = b.while_loop(start, lambda i, _: b.op("less", x=i, y=7), body)
+    return b.op("layer_norm", x=b.op("cast", x=grown, dtype="fp16"), axes=[-1]), X
+
+
+@planted("overflow")
+def later_op_of_a_loop_overflows_first(b, x):
+    def body(i, value):
+        return [b.op("add", x=i, y=1), b.op("mul", "culprit", x=b.op("add", x=value, y=x), y=64.0)]
+
+    _, grown = b.while_loop([0, x], lambda i, _: b.op("less", x=i, y=4), body)
+    return b.op("layer_norm", x=grown, axes=[-1]), X
+
+
+@planted("overflow")
+def tanh_by_hand(b, x):
+    e = b.op("exp", "culprit", x=b.op("mul", x=x, y=8.0))
+    return b.op("real_div", x=b.op("sub", x=e, y=1.0), y=b.op("add", x=e, y=1.0)), X
+
+
+@planted("lost-precision")
+def large_angle_after_many_layers(b, x):
+    for seed in range(6):
+        x = dense(b, x, seed)
+    return b.op("sin", x=b.op("mul", "culprit", x=x, y=400.0)), X
+
+
+@planted("overflow")
 def exp_in_a_branch(b, x):
     taken = b.op("greater", x=b.op("reduce_max", x=x), y=0.0)
     (result,) = b.cond(
@@ -244,3 +279,22 @@ def large_but_fitting(b, x):
 @planted()
 def masked_output(b, x):
     return b.op("select", cond=b.op("greater", x=x, y=0.0), a=x, b=-np.inf), X
+
+
+@planted()
+def output_masked_by_a_billion(b, x):
+    mask = b.op("mul", x=b.input("hidden", "fp32", (WIDTH,)), y=-1e9)
+    masked = b.op("add", x=x, y=b.op("cast", x=mask, dtype="fp16"))
+    return masked, {"x": X, "hidden": np.float32(np.arange(WIDTH) < 5)}
+
+
+@planted()
+def probability_of_nearly_nothing(b, x):
+    return b.op("sigmoid", x=b.op("sub", x=x, y=30.0)), X
+
+
+@planted()
+def best_of_two_near_equals(b, x):
+    scores = X.copy()
+    scores[0, 0, [3, 30]] = 5, 5.001
+    return b.op("reduce_argmax", x=x, axis=-1), scores

@@ -1,10 +1,16 @@
 import json
 
+import numpy as np
 import pytest
 
 import anescope
+from anescope.diagnosis import precision
+from anescope.diagnosis.healing import Cure
+from anescope.engine.arithmetic import AneNumerics
+from anescope.graph.builder import Builder
 from tests import planted
-from tests.planted import FAULTY, HEALTHY
+from tests.formats.legacy.networks import network, saved
+from tests.planted import FAULTY, HEALTHY, WIDTH, X
 
 ENGINE_RULES = {"accumulator-overflow", "dropped-products", "engine-cliff", "table-error"}
 
@@ -64,6 +70,98 @@ def test_reports_thin_headroom_and_harmless_overflow():
     case = planted.sigmoid_by_hand()
     notes = anescope.check(case.model, case.inputs).findings
     assert [f.op.name for f in notes if f.rule.id == "harmless-overflow"] == ["decoy"]
+
+
+def built(body):
+    b = Builder()
+    return b.model([body(b, b.input("x", "fp16", X.shape))])
+
+
+def test_damage_is_only_said_to_show_downstream():
+    def body(b, x):
+        total = b.op("add", x=x, y=20.0)
+        return b.op(
+            "mul",
+            x=b.op("exp", "loud", x=total),
+            y=b.op("exp", "faint", x=b.op("sub", x=0.0, y=total)),
+        )
+
+    loud, faint = errors(anescope.check(built(body), {"x": X}, numerics="fp16"))
+    assert (loud.op.name, faint.op.name) == ("loud", "faint")
+    assert "loud" not in faint.message
+
+
+def test_a_needless_member_of_a_cure_is_not_blamed_for_its_tiny_values(monkeypatch):
+    """A large model's cure is made of whole groups, so it has such members."""
+
+    def body(b, x):
+        first = planted.rms_norm(b, x, "culprit")
+        return planted.rms_norm(b, planted.dense(b, first), "bystander")
+
+    def both_squares(fault, experiments, ops, numerics):
+        kept = tuple(op for op in ops if op.type == "pow")
+        return Cure(kept, experiments.error(kept))
+
+    monkeypatch.setattr(precision, "cure_for", both_squares)
+    result = anescope.check(built(body), {"x": planted.with_outlier(700)}, numerics="fp16")
+    assert [finding.op.name for finding in errors(result)] == ["culprit"]
+
+
+def test_an_overflow_inside_an_op_of_the_engine_is_not_called_a_hidden_nan():
+    model = built(lambda b, x: b.op("reduce_l2_norm", x=x, axes=[-1]))
+    assert errors(anescope.check(model, {"x": X * 128}))[0].rule.id == "overflow"
+
+
+def test_a_counter_that_stalls_in_fp16_is_a_fault_and_not_a_limit():
+    b = Builder()
+    (end,) = b.while_loop(
+        [b.input("x", "fp16", ())],
+        lambda t: b.op("less", x=t, y=2100.0),
+        lambda t: [b.op("add", "culprit", x=t, y=1.0)],
+    )
+    with anescope.override_limits(loop_iterations=200):
+        result = anescope.check(b.model([end]), {"x": np.float32(2000)}, numerics="fp16")
+    (finding,) = errors(result)
+    assert (finding.op.name, finding.rule.id) == ("culprit", "lost-integer-precision")
+
+
+@pytest.mark.parametrize("error", [TypeError, AttributeError, IndexError])
+def test_a_bug_in_the_emulation_is_not_a_diagnosis(error, monkeypatch):
+    def broken(self, call):
+        raise error("a slip of ours")
+
+    monkeypatch.setattr(AneNumerics, "compute", broken)
+    case = planted.plain_layers()
+    with pytest.raises(RuntimeError, match="a slip of ours"):
+        anescope.check(case.model, case.inputs)
+
+
+def test_a_mask_in_an_output_does_not_drown_its_error():
+    case = planted.output_masked_by_a_billion()
+    (name,) = right = anescope.run(case.model, case.inputs)
+    wrong = {name: np.where(right[name] < -1e8, right[name], 2 * right[name])}
+    assert anescope.check(case.model, case.inputs, expect=wrong).verdict == "faulty"
+
+
+def test_an_index_is_excused_by_a_tie_and_by_nothing_else():
+    case = planted.best_of_two_near_equals()
+    output, *_ = anescope.check(case.model, case.inputs).outputs
+    assert (output.top_choice.changed, output.top_choice.expected) == (1, 30)
+
+    coarse = anescope.check(case.model, {"x": case.inputs["x"] + 3000}, numerics="fp16")
+    assert coarse.verdict == "faulty"
+
+
+def test_an_older_networks_weights_go_by_their_layers_name(tmp_path):
+    builder = network({"x": X.shape})
+    weight = planted.noise(WIDTH, WIDTH) * 1e5
+    builder.add_inner_product("dense", weight, None, WIDTH, WIDTH, False, "x", "y")
+
+    result = anescope.check(saved(builder.spec, tmp_path), {"x": X / 1024}, numerics="fp16")
+
+    (finding,) = errors(result)
+    assert "Its constant weight reaches" in finding.message
+    assert {op.type for op in (finding.op, *finding.proof.ops)} == {"linear"}
 
 
 def test_the_corpus_of_faults(corpus):

@@ -1,5 +1,4 @@
 import json
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +18,8 @@ EDITS = {
     "squared_outlier": "rescaled-norm",
     "unshifted_softmax_after_a_harmless_exp": "shifted-exp",
     "growth_in_a_loop": "kept-in-fp32",
+    "growth_in_a_converted_loop": "kept-in-fp32",
+    "tanh_by_hand": "capped-exp",
     "exp_in_a_branch": "kept-in-fp32",
     "input_out_of_range": "kept-in-fp32",
     "squares_of_a_quiet_signal": "rescaled-norm",
@@ -277,7 +278,7 @@ def test_the_printed_op_selector_heals_the_model_at_conversion(tmp_path):
         return path
 
     (edit,) = anescope.fix(convert("plain"), {"x": X}).edits
-    scope = {"ct": ct, "re": re}
+    scope = {"ct": ct}
     exec(edit.at_conversion, scope)
 
     selected = convert("selected", compute_precision=scope["precision"])
@@ -318,3 +319,26 @@ def test_the_corpus_faults_that_a_file_shows_are_healed(corpus, tmp_path):
         outcomes[case.name] = checked.verdict, moved <= 0.3
 
     assert set(outcomes.values()) == {("ok", True)}, outcomes
+
+
+def test_a_state_that_cannot_hold_its_value_is_named(tmp_path):
+    b = Builder()
+    x, total = b.input("x", "fp16", X.shape), b.state("total", "fp16", X.shape)
+    summed = b.op("add", x=b.op("read_state", input=total), y=x)
+    b.ops("write_state", input=total, data=summed)
+    model = b.model([b.op("layer_norm", x=b.op("read_state", input=total), axes=[-1])])
+
+    fixed = anescope.fix(model, [{"x": X * 1.5e4}] * 2, tmp_path / "fixed", numerics="fp16")
+
+    assert fixed.outcome == "not_healed"
+    assert "The state 'total' would have to hold" in fixed.obstacle
+
+
+def test_the_engines_tables_are_not_rewritten_for_a_fault_of_ieee_fp16(tmp_path):
+    def body(b, x):
+        steps = b.op("mul", x=b.op("sigmoid", x=x), y=70.0)
+        return b.op("sin", x=b.op("cumsum", x=steps, axis=-1))
+
+    case = built(body, X)
+    fixed = anescope.fix(case.model, case.inputs, tmp_path / "fixed", numerics="fp16")
+    assert kinds(fixed) == ["kept-in-fp32"]

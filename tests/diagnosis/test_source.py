@@ -83,10 +83,64 @@ def test_ranks_compressed_layers_by_their_damage(cli, tmp_path):
     assert "Compressed weights" in cli("check", *arguments).out
 
 
-def image_model(scale):
+def quantized_network(ranges):
+    b = Builder()
+    x = b.input("x", "fp16", X.shape)
+    for layer, (weight, largest) in enumerate(zip(WEIGHTS, ranges, strict=True)):
+        if largest:
+            scale = Constant.of(largest / 127, DType.FP16)
+            x = b.op("quantize", f"coded{layer}", input=x, scale=scale, output_dtype="int8")
+            x = b.op("dequantize", input=x, scale=scale)
+        x = b.op("linear", f"linear{layer}", x=x, weight=weight)
+    return b.model([x])
+
+
+def test_finds_the_one_activation_that_was_calibrated_badly():
+    result = against(quantized_network([4, 0.5, 4]), quantized_network([None] * 3))
+    assert (result.problem, result.findings[0].op.name) == ("compression", "coded1")
+    assert (result.source.layers[0].layer, result.findings[0].repeats) == ("linear1", ())
+
+
+def log_energy(dtype, floor):
+    b = Builder()
+    x = b.op("layer_norm", x=b.input("x", dtype, X.shape), axes=[-1], epsilon=floor)
+    floored = b.op("add", "guard", x=b.op("relu", x=x), y=b.const(floor, dtype, "floor"))
+    return b.model([b.op("log", "y", x=floored)])
+
+
+def test_an_epsilon_that_the_converter_raised_is_blamed_and_not_the_log_that_shows_it():
+    model, source = log_energy("fp16", 2.0**-24), log_energy("fp32", 1e-10)
+    told = anescope.check(model, {"x": X}, expect=anescope.run(source, {"x": X}))
+    for result in (told, against(model, source)):
+        (finding,) = (f for f in result.findings if f.severity == "error")
+        assert (finding.rule.id, finding.op.name) == ("rounded-constant", "guard")
+        assert (finding.evidence["value"], finding.repeats) == (pytest.approx(1e-10), ())
+
+
+def test_a_rounded_frequency_is_blamed_and_not_the_cosine():
+    def waves(dtype):
+        b = Builder()
+        frequency = b.const(np.linspace(0.5, 1, WIDTH), dtype, "frequency")
+        angle = b.op("mul", "angle", x=b.input("x", dtype, X.shape), y=frequency)
+        return b.model([b.op("cos", "y", x=angle)])
+
+    finding = against(waves("fp16"), waves("fp32"), {"x": X * 1024}).findings[0]
+    assert (finding.rule.id, finding.op.name) == ("rounded-constant", "angle")
+
+
+def test_a_wrong_bias_is_not_blamed_on_a_right_scale():
+    inputs = {"image": np.random.default_rng(0).integers(256, size=(4, 4, 3), dtype=np.uint8)}
+    wrong, right = (image_model(2 / 255, bias) for bias in (1.0, -1.0))
+    told = anescope.check(wrong, inputs, expect=anescope.run(right, inputs))
+    for result in (told, against(wrong, right, inputs)):
+        assert result.findings[0].op.name == "image__biased__"
+
+
+def image_model(scale, bias=None):
     b = Builder()
     image = b.input("image", "fp32", (1, 3, 4, 4), kind="image", color_space="RGB")
     scaled = b.op("mul", "image__scaled__", x=image, y=scale)
+    scaled = b.op("add", "image__biased__", x=scaled, y=bias) if bias else scaled
     return b.model([b.op("conv", "y", x=scaled, weight=noise(2, 3, 1, 1))])
 
 

@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from anescope.diagnosis.comparison import compare, numeric
+from anescope.diagnosis.picks import Picks
 from anescope.diagnosis.trial import Outputs
 from anescope.diagnosis.wiring import Wiring
 from anescope.graph import Function
+from anescope.interpreter import half
 from anescope.interpreter.call import OpFailure
-from anescope.interpreter.values import Value
+from anescope.interpreter.values import Array, Value
 
 Truth = Sequence[Outputs]
 """For each call of a trial, the outputs that are known. Others are not judged."""
@@ -22,6 +24,8 @@ Truth = Sequence[Outputs]
 _SCORES = re.compile("logit|prob|score|class", re.IGNORECASE)
 _VOCABULARY = 1000
 """A projection to at least this many columns is taken to score classes or tokens."""
+_MASK = 1e8
+"""Masks of -1e9 and beyond become infinite in fp16, and mask as well as before."""
 
 
 @dataclass(frozen=True)
@@ -63,18 +67,47 @@ def worst_error(function: Function, truth: Truth, outputs: Sequence[Outputs] | O
 def _judge_one(
     function: Function, name: str, numerics: str, expected: Value, actual: Value | None
 ) -> OutputError | None:
-    reference = numeric(expected)
+    picks = expected if isinstance(expected, Picks) else None
+    reference = numeric(picks.indices if picks else expected)
     if reference is None or name == function.signature.predicted_label:
         return None
     if (ours := numeric(actual)) is None:
         return OutputError(name, numerics, math.inf, 0, None)
     if ours.size == reference.size:
         reference = reference.reshape(ours.shape)
-    comparison = compare(reference, ours)
-    choice = None
+    comparison, choice = compare(reference, ours), None
+    if picks and ours.shape == reference.shape and (scores := picks.ties(ours)):
+        changed = np.flatnonzero(reference != ours)
+        last = (int(indices.flat[changed[-1]]) for indices in (reference, ours))
+        choice, comparison = TopChoice(changed.size, ours.size, *last), compare(*scores)
+    elif ours.shape == reference.shape and (comparison.spoiled or comparison.low <= -_MASK):
+        without_masks = compare(*_unmasked(reference, ours))
+        comparison = replace(without_masks, nonfinite=comparison.nonfinite)
+    faintest = half.MIN_NORMAL**2 * ours.size
+    if comparison.signal < faintest and "sigmoid" in _origin_types(function, name):
+        # A probability of 1e-9 that comes out as 0 says the same thing.
+        comparison = replace(comparison, signal=faintest)
     if ours.shape == reference.shape and _scores_choices(function, name, actual):
         choice = _top_choice(reference, ours, list(actual) if isinstance(actual, Mapping) else None)
     return OutputError(name, numerics, comparison.error, comparison.nonfinite, choice)
+
+
+def _unmasked(reference: Array, ours: Array) -> tuple[Array, Array]:
+    """Without the places that both mask, whose size would drown any error in the others."""
+    huge = np.abs(reference) >= _MASK
+    magnitudes = np.abs(reference[huge & np.isfinite(reference)])
+    if huge.all() or (magnitudes.size and magnitudes.min() < 0.999 * magnitudes.max()):
+        return reference, ours  # a mask has one value, and leaves something
+    kept = ~(huge & (np.abs(ours) >= half.MAX) & (np.sign(reference) == np.sign(ours)))
+    return reference[kept], ours[kept]
+
+
+def _origin_types(function: Function, name: str) -> set[str]:
+    wiring = Wiring(function)
+    origins = wiring.origins(name)
+    while origins and origins[0].type == "cast":
+        origins = wiring.feeders(origins[0])
+    return {op.type for op in origins}
 
 
 def _scores_choices(function: Function, name: str, value: Value) -> bool:
@@ -82,11 +115,7 @@ def _scores_choices(function: Function, name: str, value: Value) -> bool:
         return bool(value)
     if value.dtype.kind != "f" or not value.size or not value.ndim or value.shape[-1] < 2:
         return False
-    wiring = Wiring(function)
-    origins = wiring.origins(name)
-    while origins and origins[0].type == "cast":
-        origins = wiring.feeders(origins[0])
-    types = {op.type for op in origins}
+    types = _origin_types(function, name)
     projected = bool(types & {"linear", "matmul"}) and value.shape[-1] >= _VOCABULARY
     return value.ndim <= 3 and (projected or "softmax" in types or bool(_SCORES.search(name)))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from anescope.diagnosis.suspects import AMPLIFYING, amplification, births_nonfin
 from anescope.diagnosis.symptoms import Symptom, examine
 from anescope.diagnosis.trial import Run
 from anescope.diagnosis.wiring import Wiring
-from anescope.graph import Op
+from anescope.graph import DType, Op
 from anescope.interpreter import half
 from anescope.interpreter.call import Call
 from anescope.interpreter.numerics import FP32, Mixed
@@ -27,6 +28,7 @@ _GRAVITY = (rules.OVERFLOW, rules.INTEGER_NARROWING, rules.LOST_INTEGERS, rules.
 _OUT_OF_RANGE = _GRAVITY[:2]
 _SUMS = {"add", "sub", "reduce_sum", "reduce_mean", "linear", "matmul", "conv", "einsum"}
 _REACH = 3
+_FEW_OPS = 4
 _CENTRING = {"layer_norm", "instance_norm", "batch_norm"}
 _PASSING = {"cast", "abs", "mul", "real_div", "add", "relu", "maximum", "clip"}
 
@@ -65,21 +67,37 @@ class Inquiry:
         return dict(self._cancellations()) or dict([self._lost_precision()])
 
     def _symptoms(self) -> dict[Op, Symptom]:
-        kept = set(self.cure.ops)
+        """In the order in which they appear, which in a loop need not be that of the ops."""
+        kept = self._calculating()
         found: dict[Op, Symptom] = {}
+        onset: dict[Op, int] = {}
         run = Run(self.experiments.trial, FP32)
-        for event in run.events():
+        for time, event in enumerate(run.events()):
             announce("Examining the ops at fault", run.fraction)
             if event.op in kept and event.call:
+                onset.setdefault(event.op, time)
                 with np.errstate(all="ignore"):
                     symptom = examine(event.call, event.outputs)
                 if symptom and _gravity(symptom) < _gravity(found.get(event.op)):
-                    found[event.op] = symptom
-        for op in self.cure.ops:
+                    found[event.op], onset[event.op] = symptom, time
+        for op in onset:
             if _gravity(found.get(op)) > 0 and (symptom := self._narrow_overflow(op)):
                 found[op] = symptom
-        order = {op: index for index, op in enumerate(self.survey.ops.values())}
-        return dict(sorted(found.items(), key=lambda item: order[item[0]]))
+        return dict(sorted(found.items(), key=lambda item: onset[item[0]]))
+
+    def _calculating(self) -> set[Op]:
+        """The cure, less the casts that only round again what one of its ops has rounded.
+
+        The converter carries a loop's values in fp32, so each iteration begins with such a cast.
+        """
+        kept = set(self.cure.ops)
+        casts = (op for op in kept if op.type == "cast" and self._is_half(op))
+        rounded = set(filter(self._is_half, kept))
+        return kept - {op for op in casts if self.wiring.calculated_by(op) & rounded}
+
+    def _is_half(self, op: Op) -> bool:
+        type = self.wiring.function.tensor_type(op.name)
+        return type is not None and type.dtype is DType.FP16
 
     def _narrow_overflow(self, op: Op) -> Symptom | None:
         """A result that just fits in fp32 can be pushed over by the rounding of its inputs."""
@@ -96,8 +114,10 @@ class Inquiry:
         """Most tensors hold a few tiny values, so underflow must be shown to be what matters."""
         faint = {op for op, symptom in symptoms.items() if symptom.rule is rules.UNDERFLOW}
         if tested := {op for op in faint if not self._inherits(op, symptoms)}:
-            treatment = Mixed(tested, _Unbounded(), FP32)
-            if self.experiments.error_with(set(self.cure.ops), treatment) > self.tolerance:
+            kept, treatment = set(self.cure.ops), Mixed(tested, _Unbounded(), FP32)
+            # A large model's cure is made of whole groups, whose members need not all matter.
+            needless = kept != tested and self.experiments.error(kept - tested) <= self.tolerance
+            if needless or self.experiments.error_with(kept, treatment) > self.tolerance:
                 return self._confirmed({op: s for op, s in symptoms.items() if op not in tested})
         return symptoms
 
@@ -109,9 +129,12 @@ class Inquiry:
             first = next((peer for peer in peers if not self._fed_out_of_range(peer)), peers[0])
             return op is not first and self._fed_out_of_range(op)
         pending, seen, kept = [op], {op}, set(self.cure.ops)
+        earlier = set(takewhile(lambda other: other is not op, symptoms))
         while pending:
-            feeders = [f for f in self.wiring.feeders(pending.pop()) if f in kept - seen]
-            if any(_gravity(symptoms.get(feeder)) <= _gravity(own) for feeder in feeders):
+            reader = pending.pop()
+            feeders = {*self.wiring.feeders(reader), *self.wiring.calculated_by(reader)}
+            feeders &= kept - seen
+            if any(_gravity(symptoms[feeder]) <= _gravity(own) for feeder in feeders & earlier):
                 return True
             seen.update(feeders)
             pending += feeders
@@ -119,19 +142,22 @@ class Inquiry:
 
     def _fed_out_of_range(self, op: Op) -> bool:
         types, tensors = self.wiring.function.types, self.survey.tensors
-        names = (name for name in op.reads() if name in tensors and name != op.name)
+        sources = {*op.reads(), *(source.name for source in self.wiring.calculated_by(op))}
+        names = (name for name in sources if name in tensors and name != op.name)
         return any(out_of_range(types[name], tensors[name]) for name in names)
 
     def _with_consequence(self, op: Op, symptom: Symptom) -> Symptom:
         if symptom.rule is rules.OVERFLOW:
             sequel = self._where_infinity_vanishes(op)
-        elif (user := self._amplifier()) and user is not op:
+        elif user := self._amplifier(op):
             sequel = f"The damage shows at {self._describe(user)}."
         else:
             sequel = None
         return replace(symptom, message=f"{symptom.message} {sequel}") if sequel else symptom
 
     def _where_infinity_vanishes(self, op: Op) -> str | None:
+        if not math.isinf(self._error(op)):  # an earlier fault keeps the large value from it
+            return None
         while True:
             users = [u for u in self.wiring.consumers(op) if u.name in self.survey.tensors]
             carriers = [user for user in users if math.isinf(self._error(user))]
@@ -152,9 +178,15 @@ class Inquiry:
             near |= {user for op in near for user in self.wiring.users(op)}
         return [op for op in dict.fromkeys(self.survey.ops.values()) if op in near]
 
-    def _amplifier(self) -> Op | None:
-        gains = {op: amplification(op, self.survey, "fp16") for op in self._neighbours()}
-        return next((op for op, gain in gains.items() if gain > AMPLIFYING), None)
+    def _amplifier(self, source: Op) -> Op | None:
+        """The first op downstream of this one, and near the cure, that magnifies an error."""
+        reached = {source}
+        for op in self._neighbours():
+            if op is not source and reached.intersection(self.wiring.feeders(op)):
+                if amplification(op, self.survey, "fp16") > AMPLIFYING:
+                    return op
+                reached.add(op)
+        return None
 
     def _cancellations(self) -> Iterator[tuple[Op, Symptom]]:
         for op in self._neighbours():
@@ -187,8 +219,10 @@ class Inquiry:
 
     def _lost_precision(self) -> tuple[Op, Symptom]:
         """Blame the first op whose rounding alone does about as much harm as any other's."""
-        kept = set(self.cure.ops)
-        ops = [op for op in self._neighbours() if op in kept]
+        kept, calculating = set(self.cure.ops), self._calculating()
+        ops = [op for op in self._neighbours() if op in calculating] or [*self.cure.ops]
+        if len(ops) > _FEW_OPS:  # every op adds a little, so the place to act is the last
+            ops = [op for op in ops if self._feeds_amplifier(op)][-1:] or ops
         harm = {op: self.experiments.known_error(kept - {op}) or 0.0 for op in ops}
         op = next(op for op in ops if harm[op] >= max(harm.values()) / 2)
         peak = self.survey.tensors[op.name].peak
@@ -198,6 +232,10 @@ class Inquiry:
         )
         symptom = Symptom(rules.LOST_PRECISION, message, {"value": peak, "step": _step(peak)})
         return op, self._with_consequence(op, symptom)
+
+    def _feeds_amplifier(self, op: Op) -> bool:
+        gains = (amplification(user, self.survey, "fp16") for user in self.wiring.users(op))
+        return any(gain > AMPLIFYING for gain in gains)
 
     def _error(self, op: Op) -> float:
         return self.survey.tensors[op.name].error.get("fp16", 0.0)

@@ -75,7 +75,8 @@ class Check:
         if self.findings[0].rule is PREPROCESSING:
             return "preprocessing"
         compressed = any(
-            op.type.startswith("constexpr_") for op in self.model.function(self.function).ops
+            op.type.startswith(("constexpr_", "quantize")) and op.type != "constexpr_cast"
+            for op in self.model.function(self.function).ops
         )
         # With outputs alone, compression cannot be told from conversion; it is the likelier.
         unplaced = compressed and self.findings[0].rule is WRONG_AT_FP32

@@ -30,3 +30,14 @@ VANISHED_EPSILON = rule(
     remedy="Use an epsilon that fp16 can hold, such as 1e-4 or at least 6e-8.",
     source="pytorch/pytorch, issue 32137",
 )
+ROUNDED_CONSTANT = rule(
+    "rounded-constant",
+    title="A constant lost its value in fp16",
+    explanation="""The converter stores every constant as fp16, and raises one that would vanish to
+        6e-8. That is harmless until an input comes as close to zero as an epsilon of 1e-10, a
+        weight is that small itself, or a late position multiplies a rounded frequency. The file no
+        longer holds the value, so only a comparison with the source can show this.""",
+    remedy="""Keep this op in fp32 at conversion, with an op_selector, or rescale the source so that
+        the constant lies between 6e-5 and 65,504.""",
+    source="coremltools' FP16ComputePrecision pass",
+)

@@ -12,16 +12,18 @@ from anescope.diagnosis.accuracy import OutputError, Truth, judge
 from anescope.diagnosis.constants import check_constants
 from anescope.diagnosis.expected import fitted
 from anescope.diagnosis.headroom import Headroom, WatchedEngine, advisories, tightest
-from anescope.diagnosis.healing import Cure
+from anescope.diagnosis.healing import Cure, Experiments
 from anescope.diagnosis.invalid import spoiled, spoiled_outputs, trace_invalid
+from anescope.diagnosis.picks import with_picks
 from anescope.diagnosis.precision import Fault, diagnose_engine, diagnose_fp16
 from anescope.diagnosis.preprocessing import find_slip
+from anescope.diagnosis.restoration import raised_epsilon
 from anescope.diagnosis.survey import Survey, survey
 from anescope.diagnosis.trial import Trial
 from anescope.engine.arithmetic import AneNumerics
 from anescope.engine.chips import Target
 from anescope.findings import Finding
-from anescope.interpreter.numerics import FP16, Numerics
+from anescope.interpreter.numerics import FP16, FP32, Numerics
 from anescope.phrases import count, percent
 
 Story = Literal["fine", "wrong_in_fp16", "wrong_on_ane", "wrong_in_fp32", "wrong_on_hardware"]
@@ -50,8 +52,8 @@ def examine(
     surveyed = survey(trial, {name: policies[name] for name in numerics})
     finite = {name for name, stats in surveyed.tensors.items() if not stats.nonfinite["fp32"]}
     warnings = check_constants(function, finite)
-    truth = surveyed.wide if expected is None else fitted(function, expected, surveyed.wide)
-    outputs = _judged(trial, truth, surveyed)
+    truth = with_picks(trial, fitted(function, expected, surveyed.wide))
+    outputs = _judged(trial, truth, surveyed, outside=expected is not None)
 
     def error(name: str) -> float:
         return max((output.error for output in outputs if output.numerics == name), default=0.0)
@@ -62,7 +64,7 @@ def examine(
     if error("ane") > tolerance >= error("fp32") and "fp16" not in numerics:
         # Only IEEE fp16 can tell whether the engine is to blame.
         surveyed = survey(trial, policies)
-        outputs = _judged(trial, truth, surveyed)
+        outputs = _judged(trial, truth, surveyed, outside=expected is not None)
 
     story: Story
     findings: tuple[Finding, ...]
@@ -83,10 +85,12 @@ def examine(
     return Examination(story, outputs, findings, tuple(limits), surveyed, truth, cure)
 
 
-def _judged(trial: Trial, truth: Truth, surveyed: Survey) -> tuple[OutputError, ...]:
+def _judged(
+    trial: Trial, truth: Truth, surveyed: Survey, *, outside: bool
+) -> tuple[OutputError, ...]:
     function = trial.function
     wide = judge(function, "fp32", truth, surveyed.wide)
-    if truth is surveyed.wide:  # measured against itself, it can be wrong only by not being finite
+    if not outside:  # measured against itself, it can be wrong only by not being finite
         wide = [
             replace(output, error=math.inf, top_choice=None)
             for output in wide
@@ -104,14 +108,15 @@ def _prior_fault(fault: Fault, expected: Truth | None, warnings: list[Finding]) 
     if math.isinf(fault.error) and spoiled_outputs(fault.survey.wide):
         truth = None if expected is None else fault.truth
         return trace_invalid(fault.trial, fault.survey, warnings, truth)
-    message = (
-        f"With no rounding at all, the output is still {percent(fault.error)} from what was "
-        "expected, so precision is not the cause."
-    )
+    gap = f"is still {percent(fault.error)} from what was expected"
+    if math.isinf(fault.error):
+        gap = "and what was expected differ in where they are finite"
+    message = f"With no rounding at all, the output {gap}, so precision is not the cause."
     for warning in warnings:
         if warning.rule is constant_rules.INFINITE_WEIGHT:
             return replace(warning, severity="error", message=f"{warning.message} {message}")
-    return Finding(
+    experiments = Experiments(fault.trial, fault.truth, FP32, FP32)
+    return raised_epsilon(experiments, fault.error, fault.tolerance) or Finding(
         rules.WRONG_AT_FP32, "error", message, "emulated", evidence={"error": fault.error}
     )
 

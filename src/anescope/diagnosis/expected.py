@@ -42,8 +42,10 @@ def read_truths(trials: Sequence[Trial], expect: Expectations) -> list[Truth | N
     return [known] if len(trials) == 1 else [[outputs] for outputs in known]
 
 
-def fitted(function: Function, truth: Truth, wide: Sequence[Outputs]) -> Truth:
-    """The truth in the form of the graph's own outputs, or an error that says how they differ."""
+def fitted(function: Function, truth: Truth | None, wide: Sequence[Outputs]) -> Truth:
+    """The truth in the form of the graph's own outputs, which stand in where there is none."""
+    if truth is None:
+        return wide
     return [
         {name: _fit(function, name, value, ours[name]) for name, value in known.items()}
         for known, ours in zip(truth, wide, strict=True)

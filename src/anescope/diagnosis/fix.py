@@ -12,6 +12,7 @@ from anescope.diagnosis.accuracy import Truth
 from anescope.diagnosis.check import DEFAULT_TOLERANCE, narrow_numerics, require_tolerance
 from anescope.diagnosis.expected import Expectations, fitted, read_truths
 from anescope.diagnosis.invalid import spoiled_outputs
+from anescope.diagnosis.picks import with_picks
 from anescope.diagnosis.repair.bench import Bench, Case, Edit, Repair
 from anescope.diagnosis.repair.hardening import harden
 from anescope.diagnosis.repair.mending import is_sound, mend
@@ -39,8 +40,8 @@ from anescope.profiling.summary import PlacementSummary, placement_summary
 
 Outcome = Literal["fine", "healed", "partly_healed", "not_healed"]
 _PRIOR_FAULT = (
-    "The model is wrong even in fp32, and not through a mask or an epsilon, so no change of "
-    "precision can help; `anescope check --against` can find where it departs."
+    "The model is wrong even in fp32, and no finite mask or added guard heals it, so it has to be "
+    "converted again; `anescope check --against` can find where it departs."
 )
 
 
@@ -156,8 +157,9 @@ class _Job:
         for trial, expected in zip(self._trials, self._expected, strict=True):
             wide = trial.outputs(FP32, "Running in fp32")
             truth = None if expected is None else fitted(self._original, expected, wide)
-            if repair and not is_sound(self._original, wide, truth, tolerance):
-                repair = mend(repair, trial, truth, tolerance)
+            lenient = truth and with_picks(trial, truth)
+            if repair and not is_sound(self._original, wide, lenient, tolerance):
+                repair = mend(repair, trial, lenient, tolerance)
                 wide = replace(trial, function=repair.function).outputs(FP32) if repair else wide
             self._cases[Case(trial, truth or wide)] = "given"
         return repair

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from anescope.diagnosis.accuracy import Truth
 from anescope.diagnosis.blame import Inquiry
 from anescope.diagnosis.comparison import compare, numeric
 from anescope.diagnosis.healing import Cure, Experiments, find_cure
+from anescope.diagnosis.rules import OVERFLOW
 from anescope.diagnosis.survey import Survey
 from anescope.diagnosis.suspects import rank
 from anescope.diagnosis.symptoms import Symptom
 from anescope.diagnosis.trial import Run, Trial
 from anescope.diagnosis.wiring import Wiring
 from anescope.engine.arithmetic import AneNumerics
-from anescope.engine.arithmetic.rules import ENGINE_ROUNDING
+from anescope.engine.arithmetic.rules import ENGINE_ROUNDING, HIDDEN_NON_FINITE
 from anescope.findings import Finding, Proof
 from anescope.graph import DType, Op, TensorType
 from anescope.interpreter.call import Call
@@ -73,7 +77,7 @@ def diagnose_engine(fault: Fault, engine: AneNumerics) -> Diagnosis:
     graded = (
         replace(finding, fidelity=emulation.fidelity)
         for finding in findings
-        if finding.op and (emulation := emulations[finding.op.name])
+        if finding.op and (emulation := emulations.get(finding.op.name))
     )
     return Diagnosis(tuple(graded), cure)
 
@@ -131,9 +135,29 @@ def _engine_culprits(fault: Fault, engine: AneNumerics, cure: Cure) -> dict[Op, 
 
 def _engine_symptom(engine: AneNumerics, call: Call, error: float) -> Symptom:
     if hazard := engine.hazard(call):
+        if hazard.rule is HIDDEN_NON_FINITE and _overflows_inside(call, hazard.evidence):
+            message = f"A value inside it overflows. {hazard.message}"
+            return Symptom(OVERFLOW, message, hazard.evidence)
         return Symptom(hazard.rule, hazard.message, hazard.evidence, hazard.advice)
     message = f"On the same inputs, the engine's result is {percent(error)} from IEEE fp16's."
     return Symptom(ENGINE_ROUNDING, message, {"own_error": error})
+
+
+def _overflows_inside(call: Call, evidence: Mapping[str, float]) -> bool:
+    """Whether the engine's infinity comes from finite values, rather than hiding a NaN."""
+    given = (value for value in map(numeric, call.arguments.values()) if value is not None)
+    return math.isfinite(evidence["ieee_value"]) and all(np.isfinite(v).all() for v in given)
+
+
+def _by_layer(wiring: Wiring, culprits: Mapping[Op, Symptom]) -> Iterator[tuple[Op, Symptom]]:
+    """An older network's weights are rounded by ops of our own, which its author never saw."""
+    for op, symptom in culprits.items():
+        if (layer := wiring.layer_of(op)) is op:
+            yield op, symptom
+        elif layer not in culprits:
+            parameter = next((p for p, given in layer.inputs.items() if op.name in given), "weight")
+            message = symptom.message.replace("Its result", f"Its constant {parameter}", 1)
+            yield layer, replace(symptom, message=message)
 
 
 def _findings(
@@ -141,7 +165,10 @@ def _findings(
 ) -> tuple[Finding, ...]:
     """One finding for each kind of fault in each type of op, led by the first."""
     ref = fault.trial.function.ref
-    proof = Proof(fault.error, cure.error, tuple(map(ref, cure.ops)), treatment)
+    wiring = fault.wiring
+    layers = dict.fromkeys(map(wiring.layer_of, cure.ops))
+    proof = Proof(fault.error, cure.error, tuple(map(ref, layers)), treatment)
+    culprits = dict(_by_layer(wiring, culprits))
     kinds: dict[tuple[str, str], list[Op]] = {}
     for op, symptom in culprits.items():
         kinds.setdefault((symptom.rule.id, op.type), []).append(op)

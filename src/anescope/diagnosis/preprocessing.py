@@ -77,7 +77,10 @@ def find_slip(trial: Trial, truth: Truth, error: float, tolerance: float) -> Fin
             )
             outputs = replace(trial, calls=calls).outputs(Mixed(skipped, _Skipping(), FP32))
             if (healed := worst_error(function, truth, outputs)) <= tolerance:
-                op = function.ref(chain[0]) if chain else OpRef(feature.name, INPUT, function.name)
+                op = OpRef(feature.name, INPUT, function.name)
+                if chain:
+                    only_bias = skipped and _keeps_scale(function, chain, change, pixels)
+                    op = function.ref(chain[-1 if only_bias else 0])
                 message = f"The model gives the expected outputs if {feature.name!r} is {title}."
                 proof = Proof(error, healed, (op,), "changed so")
                 return Finding(rules.PREPROCESSING, "error", message, "emulated", op, proof=proof)
@@ -91,6 +94,13 @@ def _alternatives(pixels: Array, chain: list[Op]) -> Iterator[tuple[str, Change,
     for title, change in _INSTEAD.items():
         if change(pixels).shape == pixels.shape:
             yield title, partial(_from_unit_range, change, full), chain
+
+
+def _keeps_scale(function: Function, chain: list[Op], change: Change, pixels: Array) -> bool:
+    """Whether the other preparation has about the model's scale, so that the bias is at fault."""
+    scale = function.parameter(chain[0], "y") if chain[0].type == "mul" else 1.0
+    slope = change(pixels + 1) - change(pixels)
+    return scale is not None and bool(np.isclose(slope.mean(), np.mean(scale), rtol=0.02))
 
 
 def _from_unit_range(change: Change, full: int, pixels: Array) -> Array:

@@ -12,6 +12,7 @@ from typing import Any
 from anescope.diagnosis.accuracy import Truth, worst_error
 from anescope.diagnosis.expected import fitted
 from anescope.diagnosis.invalid import spoiled_outputs
+from anescope.diagnosis.picks import with_picks
 from anescope.diagnosis.trial import Trial
 from anescope.engine.chips import Target
 from anescope.engine.policies import policy
@@ -110,7 +111,7 @@ def _score(job: _Job) -> SampleScore:
             if not job.optional:
                 raise
             return SampleScore(trial.name, function.name, {})
-        truth = wide if job.truth is None else fitted(function, job.truth, wide)
+        truth = with_picks(trial, fitted(function, job.truth, wide))
         errors = {} if job.truth is None else {"fp32": worst_error(function, truth, wide)}
         if job.truth is None and spoiled_outputs(wide):
             errors["fp32"] = math.inf

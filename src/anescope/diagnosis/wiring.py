@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from anescope.graph import Argument, Function, Op
 from anescope.interpreter.registry import find_kernel
@@ -36,6 +37,40 @@ class Wiring:
     def feeders(self, op: Op) -> list[Op]:
         origins = (origin for name in op.reads() for origin in self.origins(name))
         return [origin for origin in dict.fromkeys(origins) if origin is not op]
+
+    def calculated_by(self, op: Op) -> set[Op]:
+        """The ops whose results this one reads, looking also through casts, branches and loops."""
+        found, pending, seen = set(), list(op.reads()), set()
+        while pending:
+            if (name := pending.pop()) in seen:
+                continue
+            seen.add(name)
+            source = self.function.producers.get(name)
+            if name in self._carried:
+                pending += self._carried[name]
+            elif source and (source.type == "cast" or self.moves_data(source)):
+                pending += source.reads()
+            elif source and source.type != "const":
+                found.add(source)
+        return found
+
+    @cached_property
+    def _carried(self) -> dict[str, list[str]]:
+        """For each variable that control flow defines, those whose value it can take."""
+        carried: dict[str, list[str]] = {}
+        for op in (op for op in self.function.ops if op.blocks):
+            given = [block.outputs for block in op.blocks]
+            if op.type == "while_loop":
+                given[0] = tuple(map(str, op.inputs["loop_vars"]))
+            for variables in (op.outputs, *(block.inputs for block in op.blocks)):
+                for var, *names in zip(variables, *given, strict=False):
+                    carried[var.name] = [name for name in names if name in self.function.types]
+        return carried
+
+    def layer_of(self, op: Op) -> Op:
+        """The op itself or, for one that only prepares a weight, the op that uses the weight."""
+        user = next(self.consumers(op), None) if op.is_constant else None
+        return self.layer_of(user) if user else op
 
     def users(self, op: Op) -> list[Op]:
         found: list[Op] = []

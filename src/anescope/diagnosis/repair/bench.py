@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from anescope.diagnosis.accuracy import Truth, worst_error
+from anescope.diagnosis.picks import with_picks
 from anescope.diagnosis.trial import Outputs, Trial
 from anescope.edit.rewrites import Proposal
 from anescope.engine.arithmetic import AneNumerics
@@ -58,6 +60,11 @@ class Case:
     trial: Trial
     truth: Truth
 
+    @cached_property
+    def lenient(self) -> Truth:
+        """The truth, but for the order of near-equal scores."""
+        return with_picks(self.trial, self.truth)
+
     def on(self, function: Function) -> Trial:
         return replace(self.trial, function=function)
 
@@ -83,7 +90,7 @@ class Bench:
             if wide:
                 policy = Mixed(_Named(key[-1]), FP32, policy)
             outputs = attempt(case.on(function), policy, f"Running in {numerics}")
-            error = math.inf if outputs is None else worst_error(function, case.truth, outputs)
+            error = math.inf if outputs is None else worst_error(function, case.lenient, outputs)
             self._errors[key] = error
         return self._errors[key]
 

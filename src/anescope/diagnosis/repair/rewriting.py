@@ -45,6 +45,8 @@ def _tried(
     bench: Bench, repair: Repair, suspicion: Suspicion, rewrite: Rewrite, cases: Sequence[Case]
 ) -> tuple[Repair, Suspicion] | None:
     function, case, numerics = repair.function, suspicion.case, suspicion.numerics
+    if rewrite.engine_only and numerics != "ane":
+        return None
     proposal = rewrite.propose(Evidence(function, suspicion.names, suspicion.survey.tensors))
     if proposal is None:
         return None

@@ -10,7 +10,8 @@ from anescope.diagnosis.repair.rewriting import rewritten
 from anescope.diagnosis.repair.suspicion import Suspicion, suspect
 from anescope.diagnosis.repair.widening import calculating_ops, fp32_ops, widened
 from anescope.graph import Function
-from anescope.phrases import count
+from anescope.interpreter import half
+from anescope.phrases import count, number
 
 _ROUNDS = 8
 _FEW_OPS = 16
@@ -90,6 +91,19 @@ def _widen(
         options.insert(0, widened(bench, proven, plain))
     best = min(filter(None, options), key=lambda option: fp32_ops(option.function), default=None)
     if best is None:
-        return hopeless
+        return Attempt(repair, _state_obstacle(repair.function, suspicion) or hopeless.obstacle)
     moved = fp32_ops(best.function) - fp32_ops(repair.original)
     return too_many if moved > most_fp32 else Attempt(best, None)
+
+
+def _state_obstacle(function: Function, suspicion: Suspicion) -> str | None:
+    for op in function.ops:
+        if op.type in ("write_state", "coreml_update_state"):
+            state, *_ = op.inputs.get("input") or op.inputs["state"]
+            seen = (suspicion.survey.tensors.get(name) for name in op.reads())
+            if (peak := max((stats.peak for stats in seen if stats), default=0)) > half.MAX:
+                return (
+                    f"The state {state!r} would have to hold {number(peak)}, and a state can only "
+                    "be fp16; scale down what it holds, in the source."
+                )
+    return None

@@ -30,10 +30,10 @@ def suspect(
     trial, policy = case.on(function), bench.policy(function, numerics)
     surveyed = survey(trial, {numerics: policy})
     error = bench.error(function, case, numerics)
-    fault = Fault(trial, case.truth, surveyed, error, goal or bench.tolerance)
+    fault = Fault(trial, case.lenient, surveyed, error, goal or bench.tolerance)
     ops = {*rounding_ops(fault)}
     if emulation := getattr(policy, "emulation", None):
         ops.update(filter(emulation, fault.ops))
     candidates = [op for op in fault.ops if op in ops and not op.is_constant]
-    cure = cure_for(fault, Experiments(trial, case.truth, policy, FP32), candidates, numerics)
+    cure = cure_for(fault, Experiments(trial, case.lenient, policy, FP32), candidates, numerics)
     return Suspicion(case, numerics, surveyed, frozenset(op.name for op in cure.ops), cure.error)

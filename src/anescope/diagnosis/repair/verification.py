@@ -67,4 +67,5 @@ def _respelled(case: Case, original: Function, written: Function) -> Case:
         return {names.get(name, name): value for name, value in values.items()}
 
     calls = tuple(replace(call, tensors=respell(call.tensors)) for call in case.trial.calls)
-    return Case(replace(case.trial, calls=calls), [respell(outputs) for outputs in case.truth])
+    trial = replace(case.trial, function=written, calls=calls)
+    return Case(trial, [respell(outputs) for outputs in case.truth])

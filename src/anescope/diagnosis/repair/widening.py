@@ -17,6 +17,7 @@ from anescope.interpreter import half
 _MOST_TRIALS = 12
 """How many kinds of reader to try leaving in fp16."""
 _SELECTOR = """\
+import re
 KEEP = {names}
 def op_selector(op):  # "41" is saved as "var_41", and "x.1" as "x_1"
     name = re.sub(r"\\W", "_", op.outputs[0].name) if op.outputs else ""

@@ -1,4 +1,4 @@
-"""Ranks a compressed model's weights by the damage that each does to the output."""
+"""Ranks a compressed model's weights and activations by the damage that each does."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ import numpy as np
 from anescope.diagnosis.accuracy import Truth
 from anescope.diagnosis.comparison import compare
 from anescope.diagnosis.healing import Experiments
+from anescope.diagnosis.source.activations import Unquantized, round_trip_errors
 from anescope.diagnosis.source.alignment import stem
 from anescope.diagnosis.source.departure import Replacing
 from anescope.diagnosis.source.reference import Weight
 from anescope.diagnosis.trial import Run, Trial
 from anescope.findings import OpRef, Proof
-from anescope.graph import Op
+from anescope.graph import Function, Op
 from anescope.interpreter.numerics import FP32
 from anescope.interpreter.values import Array, held
 from anescope.progress import announce
@@ -30,7 +31,7 @@ class LayerDamage:
     layer: str
     """The op that uses the weight."""
     source: str
-    """The weight's name in the reference."""
+    """The weight's name in the reference. For a quantized activation, the tensor's own."""
     weight_error: float
     output_error: float
     """With this weight compressed and every other one restored."""
@@ -53,18 +54,14 @@ def rank_layers(
     function = trial.function
     originals = _originals(trial, list(weights))
     restoring = Replacing({op.name: original for op, original in originals.items()})
-    restored = Experiments(trial, truth, narrow=restoring, wide=FP32)
-    damage = {op: restored.error({op}) for op in originals}
+    quantizers = round_trip_errors(trial)
+    restored = Experiments(trial, truth, narrow=Unquantized(quantizers, restoring), wide=FP32)
+    losses = {op: (original.weight.name, original.error) for op, original in originals.items()}
+    losses |= {op: (str(op.inputs["input"][0]), own) for op, own in quantizers.items()}
+    damage = {op: restored.error({op}) for op in losses}
     ranked = sorted(damage, key=lambda op: -damage[op])
     layers = [
-        LayerDamage(
-            function.ref(op),
-            next((user.name for user in function.consumers.get(op.name, ())), op.name),
-            originals[op].weight.name,
-            originals[op].error,
-            damage[op],
-        )
-        for op in ranked
+        LayerDamage(function.ref(op), _user(function, op), *losses[op], damage[op]) for op in ranked
     ]
     if error <= tolerance or not ranked or restored.error(()) > tolerance:
         return layers, None
@@ -73,6 +70,13 @@ def rank_layers(
         size += (size + 1) // 2
     refs = tuple(map(function.ref, ranked[:size]))
     return layers, Proof(error, healed, refs, "restored from the reference")
+
+
+def _user(function: Function, op: Op) -> str:
+    user = next(iter(function.consumers.get(op.name, ())), None)
+    if user is None:
+        return op.name
+    return _user(function, user) if user.type == "dequantize" else user.name
 
 
 def _originals(trial: Trial, weights: list[Weight]) -> Mapping[Op, _Original]:

@@ -97,9 +97,15 @@ class Alignment:
 
     def _repair(self, index: int, match: Match | None) -> Callable[[Array], Array]:
         record = self.aligner.records[index]
-        if match is None:
-            return lambda ours: record.value.reshape(ours.shape).astype(ours.dtype)
-        return lambda ours: match.in_our_layout(record, ours)
+
+        def repaired(ours: Array) -> Array:
+            if ours.size != record.value.size:  # another iteration or step, of another length
+                return ours
+            if match is None:
+                return record.value.reshape(ours.shape).astype(ours.dtype)
+            return match.in_our_layout(record, ours)
+
+        return repaired
 
     def _candidates(self) -> Iterator[tuple[str, Departure, Match | None]]:
         """Tensors whose error jumps, and those with no match that lead to nothing that agrees."""

@@ -6,6 +6,7 @@ import math
 from collections.abc import Container
 from dataclasses import dataclass, replace
 
+from anescope.diagnosis.constant_rules import ROUNDED_CONSTANT
 from anescope.diagnosis.examination import Examination
 from anescope.diagnosis.healing import Experiments
 from anescope.diagnosis.preprocessing import preparing_ops
@@ -15,12 +16,14 @@ from anescope.diagnosis.source.alignment import Aligner
 from anescope.diagnosis.source.compression import LayerDamage, rank_layers
 from anescope.diagnosis.source.departure import Alignment, Departure
 from anescope.diagnosis.source.reference import Records, Reference
+from anescope.diagnosis.source.rounding import rounded_constant
 from anescope.diagnosis.trial import Trial
 from anescope.findings import Finding, Proof
 from anescope.interpreter.numerics import FP32
 from anescope.phrases import percent
 
 _POOR_SHARE = 0.2
+_RECALIBRATE = "Calibrate on data that covers this input, or leave this activation unquantized."
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,10 @@ def compare_with_source(
         if departure := alignment.find_departure(experiments, tolerance):
             located = _departure(departure, alignment, error)
             findings = _led_by(located, findings, set(departure.op.reads()))
+            if findings[0].rule in (rules.CONVERSION, ROUNDED_CONSTANT):
+                weights = reference.weights(trial.function)
+                stored = rounded_constant(departure.op, weights, experiments, error, tolerance)
+                findings = _explained(findings, stored and _with_module(stored, alignment))
 
     matches = [match for match in alignment.matches.values() if match]
     if len(matches) < _POOR_SHARE * len(alignment.matches) and not records.full:
@@ -85,17 +92,28 @@ def _led_by(
     return located, *([] if located.rule is PREPROCESSING else errors), *lesser
 
 
+def _explained(findings: tuple[Finding, ...], stored: Finding | None) -> tuple[Finding, ...]:
+    """A rounded constant, seen in the reference or else guessed, says more than the place does."""
+    guessed = next((finding for finding in findings if finding.rule is ROUNDED_CONSTANT), None)
+    if (cause := stored or guessed) is None:
+        return findings
+    return cause, *(finding for finding in findings[1:] if finding is not guessed)
+
+
 def _compression(layers: list[LayerDamage], proof: Proof) -> Finding:
     worst = layers[0]
+    quantizer = worst.op.type == "quantize"
+    subject = "Quantized, this input" if quantizer else "This weight"
     message = (
-        f"This weight of {worst.layer} is {percent(worst.weight_error)} from {worst.source}. "
+        f"{subject} of {worst.layer} is {percent(worst.weight_error)} from {worst.source}. "
         f"Compressing it alone puts the output {percent(worst.output_error)} off"
     )
     message += f"; the next worst gives {percent(layers[1].output_error)}." if layers[1:] else "."
     evidence = {"weight_error": worst.weight_error, "output_error": worst.output_error}
-    return Finding(
+    finding = Finding(
         rules.COMPRESSION, "error", message, "emulated", worst.op, proof.ops[1:], proof, evidence
     )
+    return replace(finding, advice=_RECALIBRATE) if quantizer else finding
 
 
 def _departure(departure: Departure, alignment: Alignment, error: float) -> Finding:

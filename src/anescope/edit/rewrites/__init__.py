@@ -37,9 +37,10 @@ REWRITES = (
     Rewrite(rules.STABLE_SOFTPLUS, patching(activations.stable_softplus)),
     Rewrite(rules.STABLE_LOG_SOFTMAX, patching(exponentials.stable_log_softmax)),
     Rewrite(rules.SHIFTED_EXP, patching(exponentials.shifted_exponentials)),
+    Rewrite(rules.CAPPED_EXP, patching(exponentials.capped_exponentials)),
     _SAFE_EPSILON,
     Rewrite(rules.MOVED_SCALE, patching(scales.moved_scales)),
-    Rewrite(rules.FINER_TABLE, patching(activations.finer_tables)),
+    Rewrite(rules.FINER_TABLE, patching(activations.finer_tables), engine_only=True),
     Rewrite(rules.LIFTED_SCALE, patching(scales.lifted_scales)),
 )
 """In the order in which to try them: those that hold for every input before those that are tuned,

@@ -9,9 +9,12 @@ from dataclasses import dataclass, field
 from anescope.edit.rewrites.rewrite import Evidence, Place, operand
 from anescope.edit.surgery import Draft, Patch, blocks_of
 from anescope.graph import Argument, Op
+from anescope.interpreter import half
 
 _SUMS = ("reduce_sum", "reduce_mean", "reduce_log_sum")
 _LOGS = ("log", "reduce_log_sum")
+_CAP = 10.0
+"""Its exponential is a third of fp16's largest number."""
 
 
 def stable_log_softmax(evidence: Evidence, patch: Patch) -> Iterator[Place]:
@@ -47,6 +50,15 @@ def shifted_exponentials(evidence: Evidence, patch: Patch) -> Iterator[Place]:
         if closed and evidence.blames(region.ops):
             region.rewrite(patch)
             yield Place(tuple(region.ops))
+
+
+def capped_exponentials(evidence: Evidence, patch: Patch) -> Iterator[Place]:
+    for exp in evidence.ops("exp"):
+        if evidence.blames([exp]) and evidence.peak(exp.name) > half.MAX:
+            with patch.replacing(exp) as new:
+                new.copy(exp, x=new.op("minimum", x=operand(exp), y=_CAP))
+            readers = [user for user in evidence.users(exp) if evidence.blames([user])]
+            yield Place((exp, *readers))
 
 
 @dataclass

@@ -127,6 +127,8 @@ class Rewrite:
     rule: Rule
     """Its remedy is the same edit in the source model."""
     propose: Callable[[Evidence], Proposal | None]
+    engine_only: bool = False
+    """Whether it can help only on the Neural Engine. Elsewhere, any gain is luck."""
 
 
 def patching(

@@ -50,6 +50,15 @@ SHIFTED_EXP = rule(
         or e.sum(dim, keepdim=True).log() + m""",
     source="apple/coremltools#2690 and #2726",
 )
+CAPPED_EXP = rule(
+    "capped-exp",
+    title="Cap the argument of an exponential whose large results do not matter",
+    explanation="""Some exponentials overflow only where their result is masked away or has long
+        saturated a ratio, and 0 * inf and inf / inf are NaN. A cap keeps them finite. It is kept
+        only if the fp32 outputs do not notice it.""",
+    remedy="e = x.clamp(max=10).exp()",
+    source=_IEEE,
+)
 STABLE_LOG_SOFTMAX = rule(
     "stable-log-softmax",
     title="Take log-probabilities without forming the probabilities",
