@@ -67,6 +67,7 @@ def run(work: Path, chroot: Path | None, update_fixture: bool) -> None:
 
     results = read_results(attachments)
     examples.assert_as_planted(results)
+    assert results.planned == tuple(case.name for case in results.cases)
     print(f"Python reads the results of {len(results.cases)} cases: ok")
     if update_fixture:
         keep(attachments)

@@ -75,7 +75,7 @@ def test_names_stay_text(profile, saved):
 
 def test_chips_side_by_side(profile, stack, saved):
     path = saved(stack("sin"))
-    report = profile(path, "--chip", "m4,m1", "--chip", "a18", "-j", "-").json
+    report = profile(path, "--chip", "m4,m1", "--chip", "a18,Apple M4", "-j", "-").json
     reports = [report, *report["other_profiles"]]
     found = [(each["target"]["chip"], each["summary"]["cpu_ops"]) for each in reports]
     assert found == [("m4", 0), ("m1", 1), ("a18", 0)]
@@ -126,6 +126,7 @@ def test_a_baseline_of_other_settings_says_so(profile, stack, saved, tmp_path):
         (lambda old: json.dumps(old | {"command": "check"}), "not a complete profile"),
         (lambda old: json.dumps(old | {"function": "other"}), "only of 'other' on m4"),
         (lambda old: json.dumps(old)[:100], "not valid JSON"),
+        (lambda old: json.dumps(old | {"predicted_latency": {"ms": "nan"}}), "not a complete"),
         (lambda old: "[]", "not a complete profile"),
     ],
 )

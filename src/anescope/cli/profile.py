@@ -94,12 +94,14 @@ def profile(
       anescope profile Model.mlpackage --predict --baseline old.json
       anescope profile Model.mlpackage --html report.html
     """
+    from anescope.engine.chips import Target
     from anescope.formats import load
     from anescope.profiling import profile as profiling
     from anescope.profiling.baseline import compare, read_baselines
     from anescope.report import profile as report
 
-    names = list(dict.fromkeys(name.strip() for listed in chips for name in listed.split(",")))
+    spellings = (name.strip() for listed in chips for name in listed.split(","))
+    names = list(dict.fromkeys(Target.named(name).chip.name for name in spellings))
     if sum((function is not None, all_functions, list_functions)) > 1:
         raise InputError("Choose one of --function, --all-functions and --list-functions.")
     if given["plan"] and (all_functions or len(names) > 1):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,10 +81,6 @@ def read_baselines(path: StrPath) -> list[Baseline]:
 
 
 def _baseline(path: Path, version: str, report: Mapping[str, Any]) -> Baseline:
-    predicted, measured = (
-        report["predicted_latency"]["ms"],
-        report["measured_prediction"]["median_ms"],
-    )
     return Baseline(
         path,
         str(version),
@@ -97,9 +94,16 @@ def _baseline(path: Path, version: str, report: Mapping[str, Any]) -> Baseline:
         str(report["basis"]["placement"]),
         {op["name"]: op["device"] for op in report["ordered_placements"]},
         int(report["graph_interruptions"]["graph_interruptions"]),
-        None if predicted is None else float(predicted),
-        None if measured is None else float(measured),
+        _time(report["predicted_latency"]["ms"]),
+        _time(report["measured_prediction"]["median_ms"]),
     )
+
+
+def _time(ms: Any) -> float | None:
+    """Nothing is slower than NaN or infinity, so either would switch the gate off."""
+    if ms is not None and not 0 <= float(ms) < math.inf:
+        raise ValueError(ms)
+    return None if ms is None else float(ms)
 
 
 def compare(profile: Profile, baselines: Sequence[Baseline]) -> Comparison:

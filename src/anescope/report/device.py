@@ -97,7 +97,10 @@ def show(
     runs = [(case, run) for case in results.cases for run in case.runs]
     tally: Counter[str] = Counter(run.status for _, run in runs)
     words = {"error": "could not run", "unchecked": "had nothing to compare"}
-    verdict = ", ".join(f"{tally[s]} {words.get(s, s)}" for s in _STYLES if tally[s])
+    parts = [f"{tally[s]} {words.get(s, s)}" for s in _STYLES if tally[s]]
+    if results.unfinished:
+        parts.append(f"{count(len(results.unfinished), 'case')} did not finish")
+    verdict = ", ".join(parts)
     yield text(
         f"{count(len(runs), 'run')} on {results.hardware.label}: {verdict or 'no cases'}.",
         "bold red" if results.failed else "bold",

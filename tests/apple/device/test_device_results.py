@@ -38,6 +38,7 @@ def test_statistics_and_unknowns():
         ('"anescope-device-results"', '"other"', "not the results"),
         ('"shape": [2, 3]', '"shape": [2, 4]', "is damaged (cannot reshape"),
         ('"status": "passed"', '"status": 1', "status is 1; expected 'passed'"),
+        ('"predictions_ms": []', '"predictions_ms": ["nan"]', "took nan ms; expected 0 or more"),
         ("}]", "", "not valid JSON"),
     ],
 )
@@ -115,3 +116,26 @@ def test_check_knows_the_devices_chip(tmp_path, cli):
     phone = Hardware("iPhone14,5", "iOS 18.1", False)
     results.write_text(replace(read_results(results), hardware=phone).dumps())
     assert cli("check", path, "--recording", results, "-j", "-").json["hardware"]["chip"] == "a15"
+
+
+def test_a_run_without_outputs_is_not_judged_right(tmp_path, cli):
+    path, results = examples.saved(examples.scaling(), tmp_path, "m"), only("faulty", tmp_path)
+    data = json.loads(results.read_text())
+    data["cases"][0]["runs"][1]["steps"][0]["outputs"] = {}
+    results.write_text(json.dumps(data))
+    done = cli("check", path, "--recording", results)
+    assert (done.status, "on ane has no outputs" in done.err) == (2, True)
+
+
+def test_attachments_of_tests_that_crashed_do_not_pass(tmp_path, cli):
+    results = read_results(only("image", tmp_path))
+    parts = replace(results, cases=(), planned=("image", "big", "last")), results
+    names = [f"anescope-device-results-{number}.json" for number in range(len(parts))]
+    for name, part in zip(names, parts, strict=True):
+        (tmp_path / name).write_text(part.dumps())
+    listed = [{"suggestedHumanReadableName": name, "exportedFileName": name} for name in names]
+    (tmp_path / "manifest.json").write_text(json.dumps([{"attachments": listed}]))
+    done = cli("device", "results", tmp_path)
+    assert done.status == 1
+    assert "2 passed, 2 cases did not finish." in " ".join(done.out.split())
+    assert "The tests stopped in 'big'" in done.out

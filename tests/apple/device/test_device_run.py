@@ -170,6 +170,7 @@ def test_a_key_in_place_of_its_path_is_not_echoed(mac, models, cli, monkeypatch)
         ({"devicectl": phones("A", mode="disabled")}, TEAM, 3, "Developer Mode"),
         ({"devicectl": phones("A", "B")}, TEAM, 2, "choose 'A' or 'B' with --device"),
         ({}, (*TEAM, "--device", "Pixel"), 3, "anescope device list"),
+        ({"simctl": {"devices": []}}, TEAM, 2, "in an unknown form"),
         ({"xcode": None}, TEAM, 3, "needs Xcode 16"),
         ({"xcode": "15.4"}, TEAM, 3, "needs Xcode 16"),
         ({"account": False}, TEAM, 3, "Settings > Accounts"),

@@ -303,7 +303,7 @@ def test_a_partly_masked_log_says_so(read):
         ),
         ({"deviceResults": {}}, "without the ops of an ML program"),
         ({"hardware": HARDWARE, "models": [{"results": [{"compute_units": "all"}]}]}, "--detailed"),
-        ({**ANEMLL, "schema": 99, "version": "9.0"}, r"newer anescope \(9\.0\)"),
+        ({**ANEMLL, "schema": 99, "version": "9.0"}, r"format version 99, .* upgrade"),
         (device_results(None), "holds no compute plan"),
     ],
 )

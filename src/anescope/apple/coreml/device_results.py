@@ -67,7 +67,7 @@ def _run(case: CaseResult, compute_units: ComputeUnits | None) -> Run:
     if run is None:
         ran = [each.compute_units for each in case.runs]
         raise unknown(f"run of {case.name!r} with the compute units", compute_units or "ane", ran)
-    if not run.steps or not case.inputs:
+    if not (case.inputs and run.steps and all(s.outputs or s.texts for s in run.steps)):
         why = (run.error or "it kept no tensors").rstrip(".")
         raise InputError(f"The run of {case.name!r} on {run.compute_units} has no outputs: {why}.")
     return run

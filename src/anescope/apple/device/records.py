@@ -32,13 +32,16 @@ def read_document(path: Path, newest: int) -> dict[str, Any]:
     data = read_json(path)
     if not isinstance(data, dict):
         raise InputError(f"{path} holds {_shown(data)}; expected a JSON object.")
-    version = data.get("format_version")
-    if isinstance(version, int | float) and version > newest:
-        raise InputError(
-            f"{path} has format version {version}, and this anescope reads up to {newest}; "
-            "upgrade anescope."
-        )
+    if problem := too_new(data.get("format_version"), newest):
+        raise InputError(f"{path} {problem}.")
     return data
+
+
+def too_new(version: object, newest: int) -> str | None:
+    """Why a file of this format version cannot be read, as the predicate of a sentence."""
+    if not isinstance(version, int | float) or version <= newest:
+        return None
+    return f"has format version {version}, and this anescope reads up to {newest}; upgrade anescope"
 
 
 def decode(kind: type[T], data: Any, *, strict: bool = False) -> T:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -98,6 +99,11 @@ class Run:
     plan: tuple[PlannedOp, ...] | None = None
     plan_error: str | None = None
 
+    def __post_init__(self) -> None:
+        for ms in (self.cold_load_ms, self.warm_load_ms, *self.predictions_ms):
+            if not 0 <= (ms or 0) < math.inf:
+                raise RecordError(f"a run on {self.compute_units} took {ms} ms; expected 0 or more")
+
     @property
     def median_ms(self) -> float | None:
         return statistics.median(self.predictions_ms) if self.predictions_ms else None
@@ -160,12 +166,20 @@ class Results:
     cases: tuple[CaseResult, ...]
     input_notes: tuple[str, ...] = ()
     """How the inputs came about, where the Mac that ran the tests knew it."""
+    planned: tuple[str, ...] | None = None
+    """The cases that the tests set out to run. A crash leaves some without a result."""
     format: str = FORMAT
     format_version: int = FORMAT_VERSION
 
     @property
+    def unfinished(self) -> list[str]:
+        finished = {case.name for case in self.cases}
+        return [name for name in self.planned or () if name not in finished]
+
+    @property
     def failed(self) -> bool:
-        return any(run.status in ("failed", "error") for case in self.cases for run in case.runs)
+        statuses = {run.status for case in self.cases for run in case.runs}
+        return bool(self.unfinished or statuses & {"failed", "error"})
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -173,6 +187,8 @@ class Results:
         runs = [run for case in self.cases for run in case.runs]
         if {"serious", "critical"} & {s for r in runs for s in (r.thermal_before, r.thermal_after)}:
             notes.append("The device was hot enough to slow down; let it cool and run again.")
+        if self.unfinished:
+            notes.append(f"The tests stopped in {self.unfinished[0]!r}, which may have crashed.")
         notes += self.input_notes
         notes += [f"No compute plan: {run.plan_error}" for run in runs if run.plan_error]
         notes += [f"{case.name}: {note}" for case in self.cases for note in case.notes]
@@ -257,7 +273,7 @@ def read_attachments(folder: Path) -> Results | None:
         raise InputError(f"{manifest} is not a list of attachments ({error}).") from error
     parts = [_read_file(file) for file in files]
     cases = {case.name: case for part in parts for case in part.cases}
-    return Results(parts[0].hardware, tuple(cases.values())) if parts else None
+    return replace(parts[0], cases=tuple(cases.values())) if parts else None
 
 
 def _read_file(path: Path) -> Results:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from anescope.apple.device import results as device
-from anescope.apple.device.records import decode
+from anescope.apple.device.records import decode, too_new
 from anescope.apple.plans.backends import is_work
 from anescope.apple.plans.matching import PlanError, matched
 from anescope.apple.plans.reports import DEVICES
@@ -23,10 +23,8 @@ _MODES: Mapping[str, ComputeUnits] = {"CPU+GPU": "gpu", "CPU": "cpu"}
 
 
 def parse(document: Json, function: Function | None) -> Plan:
-    if document.get("schema", 0) > SCHEMA_VERSION:
-        raise PlanError(
-            f"was saved by a newer anescope ({document['version']}); upgrade to read it"
-        )
+    if problem := too_new(document.get("schema"), SCHEMA_VERSION):
+        raise PlanError(problem)
     reports = [document, *document.get("other_profiles", ())]
     wanted = (each for each in reports if function and each.get("function") == function.name)
     report = next(wanted, document)
@@ -76,8 +74,8 @@ def parse_device_results(
     case_name: str | None = None,
 ) -> Plan:
     """The first case that fits; on `compute_units`, or else those that favour the engine most."""
-    if document.get("format_version", 0) > device.FORMAT_VERSION:
-        raise PlanError("was saved by a newer anescope; upgrade to read it")
+    if problem := too_new(document.get("format_version"), device.FORMAT_VERSION):
+        raise PlanError(problem)
     results = decode(device.Results, document)
     cases = results.cases_of(function.name if function else None, case_name)
     if function and results.cases and not cases:

@@ -71,6 +71,7 @@ struct Results: Encodable {
     let formatVersion = 1
     let hardware: Hardware
     var cases: [CaseResult] = []
+    var planned: [String]?
 
     func json() throws -> Data {
         let encoder = JSONEncoder()

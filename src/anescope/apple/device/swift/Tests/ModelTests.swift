@@ -12,7 +12,8 @@ final class ModelTests: XCTestCase {
         let benchmark = try Benchmark(root: root ?? Bundle.main.bundleURL, backend: backend) {
             print($0)
         }
-        try await attach(Results(hardware: backend.hardware), number: 0)
+        let planned = benchmark.config.cases.dropFirst(first).map(\.name)
+        try await attach(Results(hardware: backend.hardware, planned: planned), number: 0)
         for (index, testCase) in benchmark.config.cases.enumerated().dropFirst(first) {
             // For `anescope device run`'s progress. Unlike `print`, stderr is not buffered.
             FileHandle.standardError.write(Data("\nanescope: case \(index)\n".utf8))
