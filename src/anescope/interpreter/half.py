@@ -18,8 +18,6 @@ MAX = 65504.0
 MIN_NORMAL = 2.0**-14
 """Below this, fp16 has fewer than its 11 significant bits."""
 MIN_SUBNORMAL = 2.0**-24
-EXACT_INTEGERS = 2048
-"""Above this, fp16 skips whole numbers."""
 
 _FAINT = 1e-24
 

@@ -54,9 +54,9 @@ class _Fp16:
 
 
 FP32: Numerics = _Fp32()
-"""No rounding to fp16 and no narrowing to 16-bit integers."""
+"""Every 16-bit type, float or integer, is held in 32 bits."""
 FP16: Numerics = _Fp16()
-"""Types as declared: wide arithmetic inside an op, IEEE rounding of its result."""
+"""Each op computes in fp32, and its result is stored in its declared type, ties to even."""
 
 
 @dataclass(frozen=True)

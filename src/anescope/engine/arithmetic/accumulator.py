@@ -1,6 +1,6 @@
 """The multiply-accumulate unit, which is fixed point.
 
-1. Both factors are fp16. Infinity and NaN are read as ordinary numbers of 65536 or more.
+1. Both factors are fp16, with no special values: the bits of infinity simply mean 65536.
 2. The sum is Q15.16, and starts at the bias rounded to a step of 2^-16.
 3. A product whose factors' exponents sum to -17 or less is dropped. Any other is rounded to a step.
 4. A sum that reaches 32768 becomes infinite, and stays so.

@@ -35,8 +35,9 @@ TABLE_ERROR = rule(
     explanation="""Activations come from 33 points joined by straight lines. The error is absolute,
         up to 0.015 for silu, 0.006 for gelu and 0.003 for sigmoid, so it matters where the results
         are small. Neither silu nor gelu is 0 at 0, and sigmoid is 0 from -9.94 down.""",
-    remedy="""Write the function with tanh, whose table is finer: silu(x) is 0.5 x (1 + tanh(x /
-        2)). x * sigmoid(x) does not help, because the converter fuses it back into silu.""",
+    remedy="""Write the function with tanh, whose table is finer: sigmoid(x) is 0.5 (1 +
+        tanh(x / 2)), and silu(x) is x times that. x * sigmoid(x) does not help, because the
+        converter fuses it back into silu.""",
     source=f"{_STUDY} (M6); Anemll/anemll-forge, ANE_DELTANET_NUMERICS.md (M6)",
 )
 

@@ -49,7 +49,8 @@ FP32 = rule(
     explanation="""The Neural Engine computes in fp16, and Core ML never lowers the precision that
         a program declares, so an fp32 op stays off it. Before macOS 27 so do the casts between
         fp32 and fp16.""",
-    remedy="Convert with compute_precision=FLOAT16, and with fp16 inputs and outputs.",
+    remedy="""Convert with compute_precision=FLOAT16, and with fp16 inputs and outputs. An image's
+        scale and bias may stay fp32 even so; at the start they interrupt nothing.""",
     source="apple/coremltools, docs-guides/source/typed-execution.md; "
     "freedomtan/coreml_modelc_profling",
 )
