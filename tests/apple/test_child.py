@@ -46,9 +46,8 @@ def test_a_crash_is_reported_with_what_the_child_printed():
 
 def test_a_hang_is_stopped():
     with Child("Core ML") as child:
-        with pytest.raises(ChildError, match=r"did not answer within 0\.2 s") as caught:
+        with pytest.raises(ChildError, match=r"did not answer within 0\.2 s"):
             child.call(time.sleep, 600, timeout_s=0.2)
-        assert caught.value.timed_out
         assert not child.alive
 
 

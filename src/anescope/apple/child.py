@@ -37,11 +37,10 @@ _OUTPUT_KEPT_BYTES = 1 << 20
 class ChildError(AnescopeError):
     """A child raised an exception, crashed or ran out of time."""
 
-    def __init__(self, message: str, output: str = "", timed_out: bool = False) -> None:
+    def __init__(self, message: str, output: str = "") -> None:
         super().__init__(message)
         self.output = output
         """What the child printed, which is where Apple's frameworks explain themselves."""
-        self.timed_out = timed_out
 
 
 class Child:
@@ -93,7 +92,7 @@ class Child:
         except futures.TimeoutError:
             _kill(self._process)
             message = f"{self._what} did not answer within {timeout_s:g} s, and was stopped."
-            raise ChildError(message, self.output(), timed_out=True) from None
+            raise ChildError(message, self.output()) from None
         except (EOFError, OSError, pickle.UnpicklingError):
             self._wait_or_kill()
             message = f"{self._what} {ending(self._process.returncode)}."
@@ -197,7 +196,7 @@ def run_program(
                 process.send_signal(signal.SIGINT)
                 _ends(process, grace_s)
             message = f"{name} did not finish within {timeout_s:g} s, and was stopped."
-            raise ChildError(message, _text(out) + _text(err), timed_out=True) from None
+            raise ChildError(message, _text(out) + _text(err)) from None
         finally:
             _kill(process)
     if check and finished.status:

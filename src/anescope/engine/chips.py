@@ -9,8 +9,6 @@ from typing import Literal
 from anescope.errors import InputError
 
 CORES = 16
-MULTIPLY_ADDS_PER_CORE_CYCLE = 256
-"""In fp16 (751K/Apple-Neural-Engine-Microarchitecture-Study-M6, section 7; M4 and M6)."""
 
 
 @dataclass(frozen=True)

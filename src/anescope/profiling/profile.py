@@ -155,7 +155,7 @@ def _live(
         plan = live.measure_plan(model, function, units, shapes=shapes or None, timeout_s=timeout_s)
     except ChildError as error:
         message = f"{str(error).rstrip('.')}; --predict needs neither Core ML nor the weights."
-        raise ChildError(message, error.output, error.timed_out) from error
+        raise ChildError(message, error.output) from error
     reshaped = shapes != specialised(function)[1]
     return replace(plan, target=host.target()), [DEFAULT_SHAPES] * reshaped
 

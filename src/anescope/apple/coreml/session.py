@@ -66,7 +66,7 @@ class Session:
             said = messages.complaint(error.output.removeprefix(before))
             message = f"While {doing}, {str(error).rstrip('.')}"
             message += f"; it reported: {said}." if said and said not in message else "."
-            raise ChildError(message, error.output, error.timed_out) from error
+            raise ChildError(message, error.output) from error
         if failure := messages.engine_failure(child.output().removeprefix(before)):
             self.engine_failure = failure
         return result

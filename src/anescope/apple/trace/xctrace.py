@@ -90,7 +90,7 @@ def record(
     if stop.is_set():
         raise KeyboardInterrupt
     fate = "hung, and was stopped" if killed else ending(process.returncode)
-    raise ChildError(f"xctrace {fate} without saving a trace{relay.last_words()}.", "", killed)
+    raise ChildError(f"xctrace {fate} without saving a trace{relay.last_words()}.")
 
 
 def holds_a_run(trace: Path) -> bool:
