@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from anescope.formats import write_package
+from anescope.formats import format_program, write_package
 from anescope.formats.manifest import SPEC_PATH
 from anescope.graph.builder import Builder
 from tests.formats.samples import two_layers
@@ -126,3 +126,14 @@ def test_failing_inputs_are_saved_under_the_models_name(cli, tmp_path, monkeypat
     assert (tmp_path / "Log_failures").is_dir()
     monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)
     assert cli("check", model, "--stress").status == 1
+
+
+def test_a_loose_program_does_not_claim_its_whole_folder(cli):
+    b = Builder()
+    Path("model.mil").write_text(
+        format_program(b.model(b.op("relu", x=b.input("x", "fp16", (2,)))))
+    )
+    assert cli("profile", "model.mil", "--json", "profile.json").status == 0
+    assert (
+        "which this command reads" in cli("profile", "model.mil", "-j", "model.mil", "--force").err
+    )

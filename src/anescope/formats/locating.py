@@ -52,6 +52,9 @@ def model_files(given: StrPath) -> list[Path]:
         location = _file(path) if path.is_file() else _folder(path)
     except (InputError, OSError):
         return []
+    if location.format == "mlmodelc" and location.path.resolve().suffix.lower() != ".mlmodelc":
+        # Parts that lie loose in an ordinary folder, which may well be the current one.
+        return [location.usual_weights, *(location.path / name for name in sorted(_INNER_FILES))]
     return [location.path, location.usual_weights]
 
 
