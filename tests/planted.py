@@ -181,6 +181,15 @@ def variance_from_moments(b, x):
 
 
 @planted("cancellation")
+def variance_from_moments_after_centring(b, x):
+    mean = b.op("reduce_mean", x=x, axes=[-1], keep_dims=True)
+    centred = b.op("sub", x=x, y=mean)
+    moment = b.op("reduce_mean", x=b.op("square", x=x), axes=[-1], keep_dims=True)
+    variance = b.op("sub", "culprit", x=moment, y=b.op("square", x=mean))
+    return b.op("mul", x=centred, y=variance), np.float16(X + 40)
+
+
+@planted("cancellation")
 def distances_from_products(b, x):
     y = b.op("mul", x=x, y=1 + 2.0**-9)
     lengths = [b.op("reduce_sum_square", x=v, axes=[-1], keep_dims=True) for v in (x, y)]

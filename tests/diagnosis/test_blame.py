@@ -112,6 +112,14 @@ def test_an_overflow_inside_an_op_of_the_engine_is_not_called_a_hidden_nan():
     assert errors(anescope.check(model, {"x": X * 128}))[0].rule.id == "overflow"
 
 
+def test_a_row_that_is_wholly_masked_is_named_with_its_remedy():
+    mask = np.where(np.arange(planted.ROWS) < 2, -np.inf, 0)[:, None]
+    model = built(lambda b, x: b.op("softmax", x=b.op("add", x=x, y=mask)))
+    (finding,) = errors(anescope.check(model, {"x": X}))
+    assert "Every score of a row" in finding.message
+    assert "-1e4" in finding.remedy
+
+
 def test_a_counter_that_stalls_in_fp16_is_a_fault_and_not_a_limit():
     b = Builder()
     (end,) = b.while_loop(

@@ -128,6 +128,16 @@ def test_a_rounded_frequency_is_blamed_and_not_the_cosine():
     assert (finding.rule.id, finding.op.name) == ("rounded-constant", "angle")
 
 
+def test_of_an_ops_rounded_constants_the_one_that_matters_is_named():
+    def layer(dtype):
+        b = Builder()
+        weight, bias = b.const(WEIGHTS[0], dtype, "w"), b.const(1500.3 + X[0, 0], dtype, "b")
+        y = b.op("linear", x=b.input("x", dtype, X.shape), weight=weight, bias=bias)
+        return b.model([b.op("layer_norm", "y", x=y, axes=[-1])])
+
+    assert "its constant bias" in against(layer("fp16"), layer("fp32")).findings[0].message
+
+
 def test_a_wrong_bias_is_not_blamed_on_a_right_scale():
     inputs = {"image": np.random.default_rng(0).integers(256, size=(4, 4, 3), dtype=np.uint8)}
     wrong, right = (image_model(2 / 255, bias) for bias in (1.0, -1.0))

@@ -64,7 +64,16 @@ class Inquiry:
         born.sort(key=lambda op: _GRAVITY.index(symptoms[op].rule))
         if born:
             return {op: self._with_consequence(op, symptoms[op]) for op in born}
-        return dict(self._cancellations()) or dict([self._lost_precision()])
+        return self._worst_first(dict(self._cancellations())) or dict([self._lost_precision()])
+
+    def _worst_first(self, cancellations: dict[Op, Symptom]) -> dict[Op, Symptom]:
+        """Subtracting a mean also cancels, but mildly beside a variance from moments."""
+        ranked = sorted(
+            cancellations,
+            key=lambda op: (not self._changes_sign(op), -amplification(op, self.survey, "fp16")),
+        )
+        grave = [op for op in ranked[1:] if self._error(op) > self.tolerance]
+        return {op: cancellations[op] for op in ranked[:1] + grave}
 
     def _symptoms(self) -> dict[Op, Symptom]:
         """In the order in which they appear, which in a loop need not be that of the ops."""

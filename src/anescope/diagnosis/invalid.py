@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from anescope.interpreter.values import Array, Value
 from anescope.phrases import count
 
 _ELEMENTWISE = {"add", "sub", "mul", "real_div", "pow", "sqrt", "rsqrt", "log", "exp", "inverse"}
+_SCORES = {"softmax": "x", "scaled_dot_product_attention": "attn_mask"}
+_FINITE_MASK = "Mask with -1e4, which fp16 holds, or let each padded position attend to itself."
 
 
 def spoiled(values: Iterable[Value]) -> int:
@@ -43,6 +45,8 @@ class _Birth:
     value: float
     operands: dict[str, float]
     """The op's arguments at the first spoiled element, where they line up with it."""
+    masked_row: bool
+    """Whether it is attention over a row in which every score is -inf."""
 
 
 class _Scrubber:
@@ -121,7 +125,15 @@ def _birth(call: Call, result: Array) -> _Birth:
     for name in ("x", "y") if call.op.type in _ELEMENTWISE else ():
         if name in call.arguments:
             operands[name] = float(np.broadcast_to(call.arguments[name], result.shape)[where])
-    return _Birth(call.op, spoiled([result]), float(result[where]), operands)
+    return _Birth(call.op, spoiled([result]), float(result[where]), operands, _masks_a_row(call))
+
+
+def _masks_a_row(call: Call) -> bool:
+    scores = call.arguments.get(_SCORES.get(call.op.type, ""))
+    if scores is None:
+        return False
+    masked = ~scores if scores.dtype.kind == "b" else np.isneginf(scores)
+    return bool(masked.all(call.arguments.get("axis", -1)).any())
 
 
 def _finding(trial: Trial, birth: _Birth, proof: Proof | None, known: Iterable[Finding]) -> Finding:
@@ -142,7 +154,11 @@ def _finding(trial: Trial, birth: _Birth, proof: Proof | None, known: Iterable[F
     elif birth.op.type == "mul" and 0 in birth.operands.values():
         rule = constant_rules.ZERO_TIMES_INFINITY
     evidence = {"count": birth.count, **birth.operands}
-    return Finding(rule, "error", message, "emulated", ref(birth.op), (), proof, evidence)
+    finding = Finding(rule, "error", message, "emulated", ref(birth.op), (), proof, evidence)
+    if birth.masked_row:
+        message += " Every score of a row is masked with -inf, as finfo(float32).min is in fp16."
+        return replace(finding, message=message, advice=_FINITE_MASK)
+    return finding
 
 
 def _cause(trial: Trial, op: Op, known: Iterable[Finding]) -> Finding | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -88,8 +87,7 @@ def restored_finding(
     op, *others = parameters
     stored = {name: held(value) for name, _, value in half_constants(function, op)}
     errors = {name: compare(value, stored[name]).error for name, value in parameters[op].items()}
-    # A bound that became infinite, such as that of a clip, bounds no less than before.
-    name = max(errors, key=lambda name: (math.isfinite(errors[name]), errors[name]))
+    name = max(errors, key=errors.__getitem__)
     ours, theirs = stored[name].ravel(), parameters[op][name].ravel()
     worst = int(np.nan_to_num(np.abs(ours - theirs), posinf=half.MAX).argmax())
     before, after = float(theirs[worst]), float(ours[worst])

@@ -34,9 +34,10 @@ def rounded_constant(
         near = list(dict.fromkeys([*near, *(f for op in near for f in wiring.feeders(op))]))
     sources = {stem(weight.name): weight for weight in weights}
     for op in near:
-        if not op.is_constant and (restored := {op: dict(_unrounded(function, op, sources))})[op]:
-            healed = experiments.error_with({op}, Restoring(restored))
-            if healed <= tolerance:
+        constants = [] if op.is_constant else list(_unrounded(function, op, sources))
+        choices = [[constant] for constant in constants] + [constants] * (len(constants) > 1)
+        for restored in ({op: dict(choice)} for choice in choices):
+            if (healed := experiments.error_with({op}, Restoring(restored))) <= tolerance:
                 return restored_finding(function, restored, error, healed)
     return None
 
