@@ -6,11 +6,12 @@ model is opened beforehand, as PyTorch's is. Memory is the peak of the whole `ch
 
 from __future__ import annotations
 
+import math
 import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -20,16 +21,20 @@ from zoo import ZOO, Eager, ensure
 
 import anescope
 
+ROUNDS, TURN_S = 5, 0.5
 
-def best_seconds(job: Callable[[], object]) -> float:
-    """Of at least three runs, and as many as fit in two seconds."""
-    time.sleep(0.3)  # the other library's threads spin for a while after its last call
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < 2:
-        start = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - start)
-    return min(times)
+
+def best_seconds(jobs: Sequence[Callable[[], object]]) -> list[float]:
+    """The jobs take turns, so that a slow spell of the machine falls on all of them."""
+    best = [math.inf] * len(jobs)
+    for _ in range(ROUNDS):
+        for index, job in enumerate(jobs):
+            time.sleep(0.2)  # the other library's threads spin for a while after its last call
+            end = time.perf_counter() + TURN_S
+            while (start := time.perf_counter()) < end:
+                job()
+                best[index] = min(best[index], time.perf_counter() - start)
+    return best
 
 
 def peak_mb(*arguments: object) -> float:
@@ -47,13 +52,13 @@ def peak_mb(*arguments: object) -> float:
 def measure(zoo: Path, name: str) -> str:
     folder = ensure(zoo, name)
     path, inputs = folder / "model.mlpackage", dict(np.load(folder / "inputs.npz"))
-    with torch.no_grad():
-        forward = partial(Eager(ZOO[name]), *map(torch.from_numpy, inputs.values()))
-        eager = best_seconds(forward)
+    forward = partial(Eager(ZOO[name]), *map(torch.from_numpy, inputs.values()))
     model = anescope.load(path)
-    jobs = [partial(anescope.run, model, inputs, numerics) for numerics in ("fp32", "fp16", "ane")]
+    runs = [partial(anescope.run, model, inputs, numerics) for numerics in ("fp32", "fp16", "ane")]
     check = partial(anescope.check, model, inputs, numerics="fp16")
-    ratios = [best_seconds(job) / eager for job in (*jobs, check)]
+    with torch.no_grad():
+        eager, *ours = best_seconds([forward, *runs, check])
+    ratios = [seconds / eager for seconds in ours]
     memory = peak_mb("check", path, "-i", folder / "inputs.npz", "--numerics", "fp16")
     cells = [name, f"{eager * 1e3:.0f}", *(f"{r:.2f}" for r in ratios), check().verdict]
     return f"| {' | '.join(cells)} | {memory:.0f} |"

@@ -62,7 +62,9 @@ def test_fp16_weights_are_views_of_the_file(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_pages_leave_memory_with_the_last_view(tmp_path):
+def test_pages_leave_memory_with_the_last_view(tmp_path, monkeypatch):
+    monkeypatch.setattr("anescope.formats.blob._RESIDENT_BYTES", 0)
+
     def resident_kb():
         mapping = Path("/proc/self/smaps").read_text().split(str(tmp_path / "weight.bin"))[1]
         return int(mapping.split("Rss:")[1].split()[0])

@@ -41,6 +41,8 @@ _VERSION = 2
 _SENTINEL = 0xDEADBEEF
 # The kernel maps pages around each one touched, so they are released in units as large.
 _RELEASE_BYTES = 1 << 16
+# A file this small may stay in memory, which spares each further run from faulting it in again.
+_RESIDENT_BYTES = 64 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,11 +79,13 @@ class WeightFile:
         return not (self.path and self.path.exists() and os.path.samestat(status, self.path.stat()))
 
     def data(self, offset: int, type: Type) -> Array:
-        """A tensor's stored bytes. Their pages leave memory when the last view of them goes."""
+        """A tensor's stored bytes. A large file's pages leave memory with their last view."""
         mapping = self._opened[0]
         start, nbytes = self.locate(offset, static(type)[0])
         data = np.frombuffer(mapping, np.uint8, nbytes, start)
-        weakref.finalize(data, _release, mapping, min(offset, start), start + nbytes).atexit = False
+        if len(mapping) > _RESIDENT_BYTES:
+            span = min(offset, start), start + nbytes
+            weakref.finalize(data, _release, mapping, *span).atexit = False
         return data
 
     def locate(self, offset: int, type: TensorType) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -81,7 +81,7 @@ class TensorType:
         """The number of elements, if the shape is static."""
         if self.shape is None or None in self.shape:
             return None
-        return math.prod(dim or 0 for dim in self.shape)
+        return math.prod(cast("tuple[int, ...]", self.shape))
 
     @property
     def nbytes(self) -> int | None:

@@ -66,34 +66,59 @@ typedef int32_t masks __attribute__((vector_size(4 * LANES)));
 
 #define FINITE(x) (((masks)(x) & 0x7fffffff) < 0x7f800000)
 
-/* The figures of half.py's `compare`, in its order. */
+typedef struct {
+    floats low, high, signal, noise;
+    masks lost_a, lost_b, unlike; /* counts */
+} Tally;
+
+VECTORISED static inline void tally_carefully(Tally *t, floats x, floats y) {
+    floats zero = {0};
+    masks known = FINITE(x), both = known & FINITE(y);
+    t->low = CHOOSE(known & (x < t->low), x, t->low);
+    t->high = CHOOSE(known & (x > t->high), x, t->high);
+    t->signal += CHOOSE(both, x * x, zero);
+    t->noise += CHOOSE(both, (x - y) * (x - y), zero);
+    t->lost_a -= ~known, t->lost_b -= ~FINITE(y); /* a true lane is -1 */
+    t->unlike -= ~(both | (x == y) | ((x != x) & (y != y)));
+}
+
+/* Tallies as if every value were finite, and returns whether that held. */
+VECTORISED static inline int tally_quickly(Tally *tally, const float *a, const float *b, size_t n) {
+    Tally t = *tally;
+    for (size_t i = 0; i < n; i += LANES) {
+        floats x, y;
+        memcpy(&x, a + i, sizeof x), memcpy(&y, b + i, sizeof y);
+        t.low = CHOOSE(x < t.low, x, t.low), t.high = CHOOSE(x > t.high, x, t.high);
+        t.signal += x * x, t.noise += (x - y) * (x - y);
+    }
+    for (int k = 0; k < LANES; k++)
+        if (!isfinite(t.signal[k] + t.noise[k])) return 0;
+    *tally = t;
+    return 1;
+}
+
+/* The figures of half.py's `compare`, in its order. `out` starts as zeros. */
 VECTORISED void half_compare(const float *a, const float *b, size_t n, double *out) {
-    floats zero = {0}, low = zero + INFINITY, high = -low;
-    for (size_t i = 0; i < n;) {
-        floats signal = zero, noise = zero;
-        masks lost_a = {0}, lost_b = {0}, unlike = {0}; /* a true lane is -1 */
-        for (size_t end = n - i < BLOCK ? n : i + BLOCK; i < end; i += LANES) {
-            floats x, y;
-            if (end - i >= LANES) {
-                memcpy(&x, a + i, sizeof x), memcpy(&y, b + i, sizeof y);
-            } else { /* pad the tail with NaN on both sides, and take those off the counts */
-                for (size_t k = 0; k < LANES; k++)
-                    x[k] = i + k < end ? a[i + k] : NAN, y[k] = i + k < end ? b[i + k] : NAN;
-                out[4] -= LANES - (end - i), out[5] -= LANES - (end - i);
+    out[0] = INFINITY, out[1] = -INFINITY;
+    for (size_t start = 0; start < n; start += BLOCK) {
+        size_t count = n - start < BLOCK ? n - start : BLOCK, i = count - count % LANES;
+        Tally t = {.low = (floats){0} + INFINITY, .high = (floats){0} - INFINITY};
+        if (!tally_quickly(&t, a + start, b + start, i)) i = 0;
+        for (; i < count; i += LANES) {
+            floats x = (floats){0} + NAN, y = x; /* padding, which is taken off the counts */
+            if (count - i >= LANES) {
+                memcpy(&x, a + start + i, sizeof x), memcpy(&y, b + start + i, sizeof y);
+            } else {
+                for (size_t k = i; k < count; k++) x[k - i] = a[start + k], y[k - i] = b[start + k];
+                out[4] -= LANES - (count - i), out[5] -= LANES - (count - i);
             }
-            masks known = FINITE(x), both = known & FINITE(y);
-            low = CHOOSE(known & (x < low), x, low);
-            high = CHOOSE(known & (x > high), x, high);
-            signal += CHOOSE(both, x * x, zero);
-            noise += CHOOSE(both, (x - y) * (x - y), zero);
-            lost_a -= ~known, lost_b -= ~FINITE(y);
-            unlike -= ~(both | (x == y) | ((x != x) & (y != y)));
+            tally_carefully(&t, x, y);
         }
         for (int k = 0; k < LANES; k++) {
-            out[2] += signal[k], out[3] += noise[k];
-            out[4] += lost_a[k], out[5] += lost_b[k], out[6] += unlike[k];
+            if (t.low[k] < out[0]) out[0] = t.low[k];
+            if (t.high[k] > out[1]) out[1] = t.high[k];
+            out[2] += t.signal[k], out[3] += t.noise[k];
+            out[4] += t.lost_a[k], out[5] += t.lost_b[k], out[6] += t.unlike[k];
         }
     }
-    out[0] = INFINITY, out[1] = -INFINITY;
-    for (int k = 0; k < LANES; k++) out[0] = fmin(out[0], low[k]), out[1] = fmax(out[1], high[k]);
 }
