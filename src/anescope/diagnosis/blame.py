@@ -1,4 +1,4 @@
-"""From a set of ops that heals the output to the op where the damage is born, and why."""
+"""From a set of ops that heals the output to the op that starts the trouble, and why."""
 
 from __future__ import annotations
 

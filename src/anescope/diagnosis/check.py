@@ -113,8 +113,8 @@ def check(
     """Judge a model's accuracy, and name the op at fault, with proof.
 
     `fp16` and `ane` numerics are judged against `fp32`, unless `numerics` picks one or `expect`
-    supplies the right outputs. A model is faulty if an output's relative L2 error passes
-    `tolerance`. Several `inputs` are screened, through `executor` if there is one, and the worst
+    supplies the right outputs. `tolerance` is the relative L2 error that each output may
+    have. Several `inputs` are screened, through `executor` if there is one, and the worst
     is diagnosed; for a model with a state they are consecutive steps.
 
     `against` is the source to compare with: a Core ML model, a `.pt2` file or a PyTorch module.

@@ -17,8 +17,8 @@ ZERO_TIMES_INFINITY = rule(
     "zero-times-infinity",
     title="A mask is multiplied by infinity",
     explanation="""(1 - mask) * finfo(float32).min is a common way to make an attention mask. In
-        fp16 the constant is stored as -inf, and 0 * -inf is NaN at every position that the mask
-        keeps. The Neural Engine gives 0 instead, so the model may work there and nowhere else.""",
+        fp16 that factor becomes -inf, so each position that the mask keeps gets 0 * -inf, which is
+        NaN. The Neural Engine gives 0 instead, so the model may work there and nowhere else.""",
     remedy="Mask with -1e4, which fp16 holds and softmax still turns into zero.",
     source="apple/ml-ane-transformers; unum-cloud/UForm, issue 50",
 )

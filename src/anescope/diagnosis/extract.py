@@ -1,4 +1,4 @@
-"""The `extract` verb: part of a model as a model of its own, with the inputs that reach it."""
+"""The `extract` verb: a few ops cut into a small package, with the inputs that reach them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Finds, by experiment, a minimal set of ops that heals the output when it is computed wide."""
+"""Finds, by experiment, the fewest ops that must be computed wide for the output to be right."""
 
 from __future__ import annotations
 
