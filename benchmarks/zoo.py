@@ -78,8 +78,12 @@ def convert(module: Eager, inputs: dict[str, np.ndarray], output: str) -> Any:
 
     with torch.no_grad():
         exported = torch.export.export(module, tuple(map(torch.from_numpy, inputs.values())))
+    program = exported.run_decompositions({})
+    for node in program.graph.nodes:
+        if node.target is torch.ops.aten.alias.default:  # which coremltools 9 does not know
+            node.target = torch.ops.aten.clone.default
     return ct.convert(
-        exported.run_decompositions({}),
+        program,
         inputs=[ct.TensorType(name, a.shape, a.dtype.type) for name, a in inputs.items()],
         outputs=[ct.TensorType(output, dtype=np.float32)],
         minimum_deployment_target=ct.target.iOS17,
