@@ -12,7 +12,7 @@ from anescope.diagnosis.accuracy import OutputError, Truth, judge
 from anescope.diagnosis.constants import check_constants
 from anescope.diagnosis.expected import fitted
 from anescope.diagnosis.headroom import Headroom, WatchedEngine, advisories, tightest
-from anescope.diagnosis.healing import Cure, Experiments
+from anescope.diagnosis.healing import Experiments
 from anescope.diagnosis.invalid import spoiled, spoiled_outputs, trace_invalid
 from anescope.diagnosis.picks import with_picks
 from anescope.diagnosis.precision import Fault, diagnose_engine, diagnose_fp16
@@ -37,8 +37,6 @@ class Examination:
     headroom: tuple[Headroom, ...]
     survey: Survey
     truth: Truth
-    cure: Cure | None
-    """For a fault of precision, the ops that heal it when they are computed wider."""
 
 
 def examine(
@@ -68,21 +66,19 @@ def examine(
 
     story: Story
     findings: tuple[Finding, ...]
-    cure, limits = None, []
+    limits: list[Headroom] = []
     if error("fp32") > tolerance:
         story, findings = "wrong_in_fp32", (_prior_fault(fault("fp32"), expected, warnings),)
     elif error("fp16") > tolerance:
-        diagnosis = diagnose_fp16(fault("fp16"))
-        story, findings, cure = "wrong_in_fp16", diagnosis.findings, diagnosis.cure
+        story, findings = "wrong_in_fp16", diagnose_fp16(fault("fp16"))
     elif error("ane") > tolerance:
-        diagnosis = diagnose_engine(fault("ane"), engine)
-        story, findings, cure = "wrong_on_ane", diagnosis.findings, diagnosis.cure
+        story, findings = "wrong_on_ane", diagnose_engine(fault("ane"), engine)
     else:
         limits = tightest(function, surveyed, watched.tightest)
         story, findings = "fine", (*advisories(function, surveyed, limits), *_states(surveyed))
     told = {finding.rule for finding in findings}
     findings += tuple(warning for warning in warnings if warning.rule not in told)
-    return Examination(story, outputs, findings, tuple(limits), surveyed, truth, cure)
+    return Examination(story, outputs, findings, tuple(limits), surveyed, truth)
 
 
 def _judged(

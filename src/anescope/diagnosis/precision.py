@@ -33,12 +33,6 @@ _SMALL_RUN_ELEMENTS = 5_000_000
 
 
 @dataclass(frozen=True)
-class Diagnosis:
-    findings: tuple[Finding, ...]
-    cure: Cure
-
-
-@dataclass(frozen=True)
 class Fault:
     """A trial whose output is off by `error`, with the survey that showed it."""
 
@@ -59,27 +53,26 @@ class Fault:
         return [op for op in dict.fromkeys(self.survey.ops.values()) if op.type not in CONTROL_FLOW]
 
 
-def diagnose_fp16(fault: Fault) -> Diagnosis:
+def diagnose_fp16(fault: Fault) -> tuple[Finding, ...]:
     wiring = fault.wiring
     experiments = Experiments(fault.trial, fault.truth, narrow=FP16, wide=FP32)
     cure = cure_for(fault, experiments, rounding_ops(fault), "fp16")
     culprits = Inquiry(wiring, fault.survey, experiments, cure, fault.tolerance).culprits()
-    return Diagnosis(_findings(fault, culprits, cure, "kept wide"), cure)
+    return _findings(fault, culprits, cure, "kept wide")
 
 
-def diagnose_engine(fault: Fault, engine: AneNumerics) -> Diagnosis:
+def diagnose_engine(fault: Fault, engine: AneNumerics) -> tuple[Finding, ...]:
     """For a model that is fine in IEEE fp16, which is therefore what the experiments restore."""
     experiments = Experiments(fault.trial, fault.truth, narrow=engine, wide=FP16)
     cure = cure_for(fault, experiments, [op for op in fault.ops if engine.emulation(op)], "ane")
     culprits = _engine_culprits(fault, engine, cure)
     findings = _findings(fault, culprits, cure, "computed in IEEE fp16")
     emulations = {op.name: engine.emulation(op) for op in culprits}
-    graded = (
+    return tuple(
         replace(finding, fidelity=emulation.fidelity)
         for finding in findings
         if finding.op and (emulation := emulations.get(finding.op.name))
     )
-    return Diagnosis(tuple(graded), cure)
 
 
 def rounding_ops(fault: Fault) -> list[Op]:
